@@ -1,0 +1,129 @@
+/* Arithmetic and scope-bound cleanup that every stage uses. */
+#pragma once
+
+#include <dirent.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define KIB UINT64_C(1024)
+#define MIB (1024 * KIB)
+#define GIB (1024 * MIB)
+
+#define WORD UINT64_C(8)
+#define PAGE UINT64_C(4096)
+/* The kernel maps nothing higher unless a program asks for it by address. */
+#define ADDRESS_LIMIT (UINT64_C(1) << 47)
+
+#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+#define PRINTF_LIKE(format_arg) __attribute__((format(printf, format_arg, (format_arg) + 1)))
+#define likely(condition) __builtin_expect(!!(condition), 1)
+#define unlikely(condition) __builtin_expect(!!(condition), 0)
+
+#define CLEANUP(function) __attribute__((cleanup(function)))
+#define AUTO_FREE CLEANUP(freep)
+#define AUTO_CLOSE CLEANUP(closep)
+
+/* Moves a pointer out of a variable, so that its cleanup finds nothing to do. */
+#define TAKE(pointer)                                  \
+	({                                             \
+		__typeof__(pointer) taken = (pointer); \
+		(pointer) = NULL;                      \
+		taken;                                 \
+	})
+
+static inline int take_fd(int *fd)
+{
+	const int taken = *fd;
+
+	*fd = -1;
+	return taken;
+}
+
+static inline void freep(void *pointer)
+{
+	free(*(void **)pointer);
+}
+
+static inline void closep(const int *fd)
+{
+	if (*fd >= 0)
+		close(*fd);
+}
+
+static inline void fclosep(FILE **file)
+{
+	if (*file)
+		fclose(*file);
+}
+
+static inline void closedirp(DIR **dir)
+{
+	if (*dir)
+		closedir(*dir);
+}
+
+static inline uint64_t min_u64(uint64_t a, uint64_t b)
+{
+	return a < b ? a : b;
+}
+
+static inline uint64_t max_u64(uint64_t a, uint64_t b)
+{
+	return a > b ? a : b;
+}
+
+static inline int compare_u64(uint64_t a, uint64_t b)
+{
+	return (a > b) - (a < b);
+}
+
+static inline uint64_t align_down(uint64_t value, uint64_t power_of_two)
+{
+	return value & ~(power_of_two - 1);
+}
+
+static inline uint64_t align_up(uint64_t value, uint64_t power_of_two)
+{
+	return align_down(value + power_of_two - 1, power_of_two);
+}
+
+static inline uint64_t load_u64(const void *unaligned)
+{
+	uint64_t value;
+
+	memcpy(&value, unaligned, sizeof(value));
+	return value;
+}
+
+static inline uint32_t load_u32(const void *unaligned)
+{
+	uint32_t value;
+
+	memcpy(&value, unaligned, sizeof(value));
+	return value;
+}
+
+/* The finaliser of SplitMix64. Group ids depend on it, so it must never change. */
+static inline uint64_t mix_u64(uint64_t value)
+{
+	value = (value ^ (value >> 30)) * UINT64_C(0xbf58476d1ce4e5b9);
+	value = (value ^ (value >> 27)) * UINT64_C(0x94d049bb133111eb);
+	return value ^ (value >> 31);
+}
+
+static inline bool starts_with(const char *text, const char *prefix)
+{
+	return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+static inline const char *base_name(const char *path)
+{
+	const char *slash = strrchr(path, '/');
+
+	return slash ? slash + 1 : path;
+}

@@ -1,0 +1,92 @@
+#include "attach/base/outfile.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <sys/stat.h>
+
+#include "attach/base/clock.h"
+
+static struct plumber_error *choose_draft_name(struct outfile *file)
+{
+	const int directory_length = (int)(base_name(file->path) - file->path);
+	const uint64_t unique = mix_u64(clock_now() ^ (uint64_t)getpid() << 40);
+
+	if (asprintf(&file->draft, "%.*s.plumber-%016" PRIx64, directory_length, file->path,
+		     unique) >= 0)
+		return NULL;
+	file->draft = NULL;
+	return error_no_memory();
+}
+
+/* A draft with no name leaves nothing behind, however plumber ends. */
+static struct plumber_error *open_draft(struct outfile *file, mode_t mode)
+{
+	AUTO_FREE char *directory = strdup(file->path);
+
+	if (!directory)
+		return error_no_memory();
+	if (access("/proc/self/fd", X_OK) == 0)
+		file->fd = open(dirname(directory), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+	if (file->fd >= 0)
+		return NULL;
+
+	TRY(choose_draft_name(file));
+	file->fd = open(file->draft, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
+	return file->fd < 0 ? error_writing(file->path, errno) : NULL;
+}
+
+struct plumber_error *outfile_open(struct outfile *file, const char *path, bool secret)
+{
+	struct stat old;
+	const bool exists = stat(path, &old) == 0;
+	const bool names_descriptor = starts_with(path, "/dev/std") ||
+				      starts_with(path, "/dev/fd/") || starts_with(path, "/proc/");
+
+	*file = OUTFILE_INIT;
+	file->replaces = !exists || (S_ISREG(old.st_mode) && !names_descriptor);
+	/* A symbolic link stays, and what it points to is replaced. */
+	file->path = exists && file->replaces ? realpath(path, NULL) : strdup(path);
+	if (!file->path)
+		return error_writing(path, errno);
+	if (!file->replaces) {
+		file->fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC | O_NOCTTY);
+		return file->fd < 0 ? error_writing(path, errno) : NULL;
+	}
+
+	TRY(open_draft(file, secret || exists ? 0600 : 0666));
+	if (exists && !secret && fchmod(file->fd, old.st_mode & 0777) < 0)
+		return error_writing(path, errno);
+	return NULL;
+}
+
+struct plumber_error *outfile_commit(struct outfile *file)
+{
+	if (!file->replaces)
+		return NULL;
+	if (fsync(file->fd) < 0)
+		return error_writing(file->path, errno);
+	if (!file->draft) {
+		char nameless[32];
+
+		snprintf(nameless, sizeof(nameless), "/proc/self/fd/%d", file->fd);
+		TRY(choose_draft_name(file));
+		if (linkat(AT_FDCWD, nameless, AT_FDCWD, file->draft, AT_SYMLINK_FOLLOW) < 0)
+			return error_writing(file->path, errno);
+	}
+	if (rename(file->draft, file->path) < 0)
+		return error_writing(file->path, errno);
+	free(TAKE(file->draft));
+	return NULL;
+}
+
+void outfile_close(struct outfile *file)
+{
+	if (file->draft && file->fd >= 0)
+		unlink(file->draft);
+	closep(&file->fd);
+	free(file->draft);
+	free(file->path);
+	*file = OUTFILE_INIT;
+}

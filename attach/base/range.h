@@ -1,0 +1,43 @@
+/* Half-open ranges of target addresses, and sets of them. */
+#pragma once
+
+#include "attach/base/vec.h"
+
+struct range {
+	uint64_t start, end;
+};
+
+typedef VEC(struct range) range_vec;
+
+static inline uint64_t range_size(struct range range)
+{
+	return range.end - range.start;
+}
+
+static inline bool range_empty(struct range range)
+{
+	return range.start >= range.end;
+}
+
+static inline bool range_has(struct range range, uint64_t address)
+{
+	return address >= range.start && address < range.end;
+}
+
+/* Empty if the two do not meet. */
+static inline struct range range_overlap(struct range a, struct range b)
+{
+	const uint64_t start = max_u64(a.start, b.start);
+
+	return (struct range){ start, max_u64(start, min_u64(a.end, b.end)) };
+}
+
+/* Appends a range, joined to the last one if it continues it. Ignores an empty one. */
+struct plumber_error *ranges_add(range_vec *ranges, struct range range);
+/* Sorts the ranges and joins those that touch. The functions below need that. */
+void ranges_normalise(range_vec *ranges);
+/* The first range that ends after `address`, or NULL. */
+const struct range *ranges_from(const range_vec *ranges, uint64_t address);
+bool ranges_have(const range_vec *ranges, uint64_t address);
+uint64_t ranges_size(const range_vec *ranges);
+struct plumber_error *ranges_subtract(range_vec *ranges, const range_vec *holes);

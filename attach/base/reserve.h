@@ -1,0 +1,30 @@
+/*
+ * The big arrays of a scan. Each reserves address space for its worst case and commits memory
+ * as it fills, so it never moves while workers use it, and every byte is charged to a budget.
+ */
+#pragma once
+
+#include "attach/base/error.h"
+
+/* One thread at a time may charge it. */
+struct budget {
+	uint64_t limit;
+	uint64_t used;
+};
+
+struct reserve {
+	void *base; /* zero-filled */
+	size_t committed;
+	size_t capacity;
+	struct budget *budget;
+};
+
+struct plumber_error *budget_charge(struct budget *budget, uint64_t bytes);
+
+struct plumber_error *reserve_init(struct reserve *reserve, struct budget *budget, size_t capacity);
+/* Makes the first `size` bytes usable. */
+struct plumber_error *reserve_commit(struct reserve *reserve, size_t size);
+/* Both at once, for an array whose size is known. */
+struct plumber_error *reserve_whole(struct reserve *reserve, struct budget *budget, size_t size);
+/* Accepts a zeroed one. */
+void reserve_free(struct reserve *reserve);

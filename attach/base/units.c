@@ -1,0 +1,35 @@
+#include "attach/base/units.h"
+
+#include <inttypes.h>
+
+#include "attach/base/basics.h"
+#include "attach/base/clock.h"
+
+struct quantity size_text(uint64_t bytes)
+{
+	static const char prefixes[] = "KMGTPE";
+	struct quantity size;
+	double scaled = (double)bytes / 1024;
+	size_t prefix = 0;
+
+	for (; scaled >= 1024; scaled /= 1024)
+		prefix++;
+	if (bytes < KIB)
+		snprintf(size.text, sizeof(size.text), "%" PRIu64 " byte%s", bytes, plural(bytes));
+	else
+		snprintf(size.text, sizeof(size.text), "%.1f %ciB", scaled, prefixes[prefix]);
+	return size;
+}
+
+struct quantity duration_text(uint64_t ns)
+{
+	struct quantity duration;
+
+	if (ns < MILLISECOND / 10)
+		snprintf(duration.text, sizeof(duration.text), "%.3f ms", (double)ns / MILLISECOND);
+	else if (ns < SECOND)
+		snprintf(duration.text, sizeof(duration.text), "%.1f ms", (double)ns / MILLISECOND);
+	else
+		snprintf(duration.text, sizeof(duration.text), "%.1f s", (double)ns / SECOND);
+	return duration;
+}

@@ -1,0 +1,17 @@
+/* Sizes and durations as people read them. */
+#pragma once
+
+#include <stdint.h>
+
+/* Returned by value, so that `size_text(n).text` can be an argument of a format. */
+struct quantity {
+	char text[24];
+};
+
+struct quantity size_text(uint64_t bytes);
+struct quantity duration_text(uint64_t ns);
+
+static inline const char *plural(uint64_t count)
+{
+	return count == 1 ? "" : "s";
+}

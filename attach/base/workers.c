@@ -1,0 +1,81 @@
+#include "attach/base/workers.h"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/syscall.h>
+
+/* Beyond this many, memory bandwidth is the limit and more threads only disturb the host. */
+#define DEFAULT_WORKER_LIMIT 8
+/* A turn takes microseconds. A longer wait means that its owner lost its core. */
+#define SPINS_BEFORE_SLEEP 4000
+
+struct run {
+	task_fn *task;
+	void *context;
+	size_t count;
+	_Atomic size_t next_index;
+	_Atomic unsigned next_worker;
+};
+
+unsigned workers_available(void)
+{
+	cpu_set_t cores;
+
+	if (sched_getaffinity(0, sizeof(cores), &cores) < 0)
+		return DEFAULT_WORKER_LIMIT;
+	return (unsigned)min_u64((uint64_t)CPU_COUNT(&cores), DEFAULT_WORKER_LIMIT);
+}
+
+static void *work(void *argument)
+{
+	struct run *run = argument;
+	const unsigned worker = run->next_worker++;
+
+	for (size_t index; (index = run->next_index++) < run->count;)
+		run->task(run->context, index, worker);
+	return NULL;
+}
+
+void workers_run(unsigned workers, size_t count, task_fn *task, void *context)
+{
+	struct run run = { .task = task, .context = context, .count = count };
+	const size_t wanted = min_u64(min_u64(workers, MAX_WORKERS), count);
+	pthread_t threads[MAX_WORKERS];
+	sigset_t all, before;
+	size_t started = 0;
+
+	/* The caller's signals belong on the caller's threads. Fewer helpers only cost time. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	while (started + 1 < wanted && pthread_create(&threads[started], NULL, work, &run) == 0)
+		started++;
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+
+	work(&run);
+	while (started)
+		pthread_join(threads[--started], NULL);
+}
+
+void turnstile_enter(struct turnstile *turnstile, size_t index)
+{
+	uint32_t turn;
+
+	for (unsigned spins = 0; (turn = turnstile->turn) != (uint32_t)index; spins++) {
+		if (spins < SPINS_BEFORE_SLEEP) {
+			__builtin_ia32_pause();
+			continue;
+		}
+		turnstile->sleepers++;
+		syscall(SYS_futex, &turnstile->turn, FUTEX_WAIT_PRIVATE, turn, NULL);
+		turnstile->sleepers--;
+	}
+}
+
+void turnstile_leave(struct turnstile *turnstile)
+{
+	turnstile->turn++;
+	if (turnstile->sleepers)
+		syscall(SYS_futex, &turnstile->turn, FUTEX_WAKE_PRIVATE, MAX_WORKERS);
+}

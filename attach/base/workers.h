@@ -1,0 +1,26 @@
+/* Spreading work over the cores. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "attach/base/basics.h"
+
+#define MAX_WORKERS 64
+
+unsigned workers_available(void);
+
+/*
+ * Calls `task` once for each index below `count`, on up to `workers` threads, the caller's among
+ * them. Indexes are handed out in order, and `worker` is below `workers`.
+ */
+typedef void task_fn(void *context, size_t index, unsigned worker);
+void workers_run(unsigned workers, size_t count, task_fn *task, void *context);
+
+/* Lets the tasks of one run through a section one at a time, in the order of their indexes. */
+struct turnstile {
+	_Alignas(64) _Atomic uint32_t turn;
+	_Atomic uint32_t sleepers;
+};
+
+void turnstile_enter(struct turnstile *turnstile, size_t index);
+void turnstile_leave(struct turnstile *turnstile);

@@ -1,0 +1,48 @@
+/* The target's address space. */
+#pragma once
+
+#include "attach/base/range.h"
+
+enum mapping_flag {
+	MAPPING_READ = 1 << 0,
+	MAPPING_WRITE = 1 << 1,
+	MAPPING_EXECUTE = 1 << 2,
+	MAPPING_SHARED = 1 << 3,
+	/* Backed by a file, or by the object behind shared anonymous memory. */
+	MAPPING_FILE = 1 << 4,
+	/* Device or kernel memory. Reading it can have effects, so it is never read. */
+	MAPPING_DEVICE = 1 << 5,
+	/* The stack that the process started on. */
+	MAPPING_MAIN_STACK = 1 << 6,
+	/* Shared, from a file opened read-only: the target cannot have stored a pointer here. */
+	MAPPING_NEVER_WRITTEN = 1 << 7,
+	/* The program supplies absent pages itself, through userfaultfd. */
+	MAPPING_USER_PAGED = 1 << 8,
+	/* The file has been deleted or replaced since. `path` is the name it had. */
+	MAPPING_DELETED = 1 << 9,
+};
+
+struct mapping {
+	struct range range;
+	uint32_t flags;
+	char *path; /* a file, a name such as "[heap]", or "" */
+	uint64_t offset;
+	uint64_t device, inode; /* 0 if unknown */
+	uint64_t private_bytes; /* anonymous pages, resident or swapped, as last measured */
+	uint64_t swapped_bytes;
+};
+
+/* Sorted and disjoint. */
+typedef VEC(struct mapping) mapping_vec;
+
+const struct mapping *mappings_find(const mapping_vec *mappings, uint64_t address);
+void mappings_free(mapping_vec *mappings);
+
+/* Private memory with no file behind it: where allocators and stacks live. */
+static inline bool mapping_is_anonymous(const struct mapping *mapping)
+{
+	return !(mapping->flags & (MAPPING_FILE | MAPPING_SHARED | MAPPING_DEVICE));
+}
+
+/* Whether all of `range` lies in anonymous mappings, whatever their protection. */
+bool mappings_anonymous_over(const mapping_vec *mappings, struct range range);

@@ -1,0 +1,216 @@
+#include "attach/symbols.h"
+
+#include <elfutils/libdwfl.h>
+#include <libiberty/demangle.h>
+
+struct symbol {
+	struct range range;
+	const char *name;
+	bool global;
+};
+
+struct symbol_table {
+	Dwfl_Module *module;
+	VEC(struct symbol) symbols;
+};
+
+struct symbols {
+	Dwfl *session;
+	VEC(struct symbol_table) tables;
+};
+
+/* libdw's own search would take files from the host for the target's, and ask the network. */
+static int find_no_debuginfo(Dwfl_Module *module, void **user, const char *name, Dwarf_Addr base,
+			     const char *file, const char *debuglink, GElf_Word crc, char **found)
+{
+	return -1;
+}
+
+static int open_module(struct plumber_target *target, const struct module *module)
+{
+	const struct mapping *first = mappings_find(&target->mappings, module->range.start);
+
+	return first ? target->ops->open_file(target, first) : -1;
+}
+
+struct Dwfl *symbols_session(struct plumber_target *target)
+{
+	static const Dwfl_Callbacks callbacks = { .find_debuginfo = find_no_debuginfo };
+
+	if (target->symbols)
+		return target->symbols->session;
+	target->symbols = calloc(1, sizeof(*target->symbols));
+	if (!target->symbols)
+		return NULL;
+
+	Dwfl *session = target->symbols->session = dwfl_begin(&callbacks);
+	if (!session)
+		return NULL;
+	vec_for_each(module, &target->modules) {
+		const int fd = open_module(target, module);
+
+		/* On success the descriptor is libdw's. */
+		if (fd >= 0 &&
+		    !dwfl_report_elf(session, module->path, module->path, fd, module->bias, true))
+			close(fd);
+	}
+	dwfl_report_end(session, NULL, NULL);
+	return session;
+}
+
+/* Of several names for one address, the last in this order is the one that people know. */
+static int compare_symbols(const void *left, const void *right)
+{
+	const struct symbol *a = left, *b = right;
+
+	return compare_u64(a->range.start, b->range.start) ?:
+	       compare_u64(strspn(b->name, "_"), strspn(a->name, "_")) ?:
+	       a->global - b->global ?: strcmp(b->name, a->name);
+}
+
+static struct plumber_error *read_table(struct symbol_table *table)
+{
+	const int count = dwfl_module_getsymtab(table->module);
+
+	for (int i = 1; i < count; i++) {
+		GElf_Sym entry;
+		GElf_Addr address;
+		GElf_Word section;
+		const char *name = dwfl_module_getsym_info(table->module, i, &entry, &address,
+							   &section, NULL, NULL);
+
+		if (!name || !*name || section == SHN_UNDEF || !entry.st_size ||
+		    GELF_ST_TYPE(entry.st_info) == STT_TLS)
+			continue;
+		TRY(vec_push(&table->symbols,
+			     (struct symbol){ { address, address + entry.st_size },
+					      name,
+					      GELF_ST_BIND(entry.st_info) != STB_LOCAL }));
+	}
+	vec_sort(&table->symbols, compare_symbols);
+	return NULL;
+}
+
+static const struct symbol *find_symbol(struct symbols *symbols, Dwfl_Module *module,
+					uint64_t address)
+{
+	struct symbol_table *table = NULL;
+
+	vec_for_each(known, &symbols->tables)
+		if (known->module == module)
+			table = known;
+	if (!table) {
+		if (!succeeded(vec_push(&symbols->tables, (struct symbol_table){ .module = module })))
+			return NULL;
+		table = vec_last(&symbols->tables);
+		if (!succeeded(read_table(table)))
+			vec_free(&table->symbols);
+	}
+
+	const size_t upto = vec_count_upto(&table->symbols, address);
+	if (!upto || address >= table->symbols.items[upto - 1].range.end)
+		return NULL;
+	return &table->symbols.items[upto - 1];
+}
+
+static const char *find_section(Dwfl_Module *module, uint64_t address)
+{
+	Dwarf_Addr bias;
+	Elf *elf = dwfl_module_getelf(module, &bias);
+	size_t names;
+
+	if (!elf || elf_getshdrstrndx(elf, &names) < 0)
+		return NULL;
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
+		GElf_Shdr header;
+
+		if (gelf_getshdr(section, &header) &&
+		    (header.sh_flags & (SHF_ALLOC | SHF_TLS)) == SHF_ALLOC &&
+		    address - bias - header.sh_addr < header.sh_size)
+			return elf_strptr(elf, names, header.sh_name);
+	}
+	return NULL;
+}
+
+bool symbols_locate(struct plumber_target *target, uint64_t address, struct place *place)
+{
+	const struct module *module = modules_find(&target->modules, address);
+
+	if (!module)
+		return false;
+	*place = (struct place){ .module = module, .offset = address - module->range.start };
+
+	Dwfl *session = symbols_session(target);
+	Dwfl_Module *file = session ? dwfl_addrmodule(session, module->range.start) : NULL;
+	if (!file)
+		return true;
+	place->section = find_section(file, address);
+
+	const struct symbol *symbol = find_symbol(target->symbols, file, address);
+	if (symbol) {
+		place->symbol = symbol->name;
+		place->offset = address - symbol->range.start;
+	}
+	return true;
+}
+
+char *symbol_demangle(const char *symbol)
+{
+	AUTO_FREE char *unversioned = strndup(symbol, strcspn(symbol, "@"));
+
+	if (!unversioned)
+		return NULL;
+	/* Rust's older names are valid C++ ones too, so it goes first. */
+	return rust_demangle(unversioned, 0) ?: cplus_demangle_v3(unversioned, DMGL_PARAMS);
+}
+
+static struct linkage search_dynamic_symbols(Elf *elf, Elf_Scn *section, size_t strings,
+					     const char *const *names, size_t count)
+{
+	Elf_Data *data = elf_getdata(section, NULL);
+	struct linkage linkage = { 0 };
+	GElf_Sym entry;
+
+	for (int i = 1; data && gelf_getsym(data, i, &entry); i++) {
+		const char *name = elf_strptr(elf, strings, entry.st_name);
+		uint32_t *found = entry.st_shndx == SHN_UNDEF ? &linkage.imports : &linkage.exports;
+
+		for (size_t n = 0; name && n < count; n++)
+			if (name[0] == names[n][0] && strcmp(name, names[n]) == 0)
+				*found |= UINT32_C(1) << n;
+	}
+	return linkage;
+}
+
+struct linkage symbols_linkage(struct plumber_target *target, const struct module *module,
+			       const char *const *names, size_t count)
+{
+	AUTO_CLOSE const int fd = open_module(target, module);
+	struct linkage linkage = { 0 };
+
+	if (fd < 0 || elf_version(EV_CURRENT) == EV_NONE)
+		return linkage;
+
+	Elf *elf = elf_begin(fd, ELF_C_READ, NULL);
+	for (Elf_Scn *section = NULL; elf && (section = elf_nextscn(elf, section));) {
+		GElf_Shdr header;
+
+		if (gelf_getshdr(section, &header) && header.sh_type == SHT_DYNSYM) {
+			linkage = search_dynamic_symbols(elf, section, header.sh_link, names, count);
+			break;
+		}
+	}
+	elf_end(elf);
+	return linkage;
+}
+
+void symbols_free(struct symbols *symbols)
+{
+	if (!symbols)
+		return;
+	vec_for_each(table, &symbols->tables)
+		vec_free(&table->symbols);
+	vec_free(&symbols->tables);
+	dwfl_end(symbols->session);
+	free(symbols);
+}

@@ -1,0 +1,31 @@
+/* Names for addresses, from the modules' files. A file is read when it is first asked about. */
+#pragma once
+
+#include "attach/target.h"
+
+struct Dwfl;
+
+struct place {
+	const struct module *module;
+	const char *section; /* or NULL */
+	const char *symbol;  /* as the file spells it, or NULL */
+	uint64_t offset;     /* from the symbol, or else from the module's start */
+};
+
+/* False if the address is in no module. The strings last as long as the target. */
+bool symbols_locate(struct plumber_target *target, uint64_t address, struct place *place);
+/* The name as its programmer wrote it, to be freed. NULL if it is not mangled. */
+char *symbol_demangle(const char *symbol);
+
+/* Which of up to 32 names a module exports and imports: bit i stands for names[i]. */
+struct linkage {
+	uint32_t exports, imports;
+};
+
+struct linkage symbols_linkage(struct plumber_target *target, const struct module *module,
+			       const char *const *names, size_t count);
+
+/* libdw's view of the modules whose files are at hand, or NULL. It belongs to the target. */
+struct Dwfl *symbols_session(struct plumber_target *target);
+
+void symbols_free(struct symbols *symbols);

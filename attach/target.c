@@ -1,0 +1,102 @@
+#include "attach/target.h"
+
+#include <elf.h>
+
+#include "attach/base/clock.h"
+#include "attach/symbols.h"
+
+static void content_free(struct content *content)
+{
+	vec_free(&content->written);
+	vec_free(&content->lost);
+	vec_free(&content->omitted);
+}
+
+static struct plumber_error *survey(struct plumber_target *target)
+{
+	content_free(&target->content);
+	TRY(modules_update(target));
+	vec_for_each(mapping, &target->mappings) {
+		if (target_overdue(target))
+			break;
+		if (!(mapping->flags & (MAPPING_DEVICE | MAPPING_NEVER_WRITTEN)))
+			TRY(target->ops->survey(target, mapping, &target->content));
+	}
+	return NULL;
+}
+
+struct plumber_error *target_hold(struct plumber_target *target, const struct hold_options *options)
+{
+	if (target->ops->hold)
+		TRY(target->ops->hold(target, options));
+
+	struct plumber_error *error = survey(target);
+	return error ? target_release(target, error) : NULL;
+}
+
+struct plumber_error *target_release(struct plumber_target *target, struct plumber_error *outcome)
+{
+	struct plumber_error *broken = target->ops->release ? target->ops->release(target) : NULL;
+
+	if (!broken)
+		return outcome;
+	plumber_error_free(outcome);
+	return broken;
+}
+
+bool target_overdue(const struct plumber_target *target)
+{
+	return target->deadline && clock_now() > target->deadline;
+}
+
+size_t target_read(struct plumber_target *target, uint64_t address, void *buffer, size_t size)
+{
+	size_t done = 0;
+
+	while (done < size) {
+		const uint64_t at = address + done;
+		const struct mapping *mapping = mappings_find(&target->mappings, at);
+
+		if (!mapping || (mapping->flags & MAPPING_DEVICE))
+			break;
+
+		const size_t wanted = min_u64(size - done, mapping->range.end - at);
+		const size_t got =
+			target->ops->read(target, mapping, at, (char *)buffer + done, wanted);
+		done += got;
+		if (got < wanted)
+			break;
+	}
+	return done;
+}
+
+uint64_t target_auxv(const struct plumber_target *target, uint64_t type)
+{
+	for (size_t i = 0; i + 1 < target->auxv.count; i += 2)
+		if (target->auxv.items[i] == type)
+			return target->auxv.items[i + 1];
+	return 0;
+}
+
+const struct module *target_main_module(const struct plumber_target *target)
+{
+	return modules_find(&target->modules, target_auxv(target, AT_ENTRY));
+}
+
+void plumber_target_close(struct plumber_target *target)
+{
+	if (!target)
+		return;
+	target->ops->close(target);
+	symbols_free(target->symbols);
+	free(target->exe);
+	free(target->host);
+	vec_free(&target->auxv);
+	mappings_free(&target->mappings);
+	modules_free(&target->modules);
+	vec_free(&target->threads);
+	vec_free(&target->kernel_words);
+	content_free(&target->content);
+	warnings_free(&target->warnings);
+	free(target);
+}

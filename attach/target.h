@@ -1,0 +1,110 @@
+/*
+ * A process or a core. Only the call that opens a target knows which: every later stage sees
+ * mappings, modules, threads and one bounds-checked reader.
+ */
+#pragma once
+
+#include "attach/base/progress.h"
+#include "attach/base/warning.h"
+#include "attach/mapping.h"
+#include "attach/module.h"
+#include "attach/thread.h"
+
+/* Which bytes of the address space matter. All others are zero, or a file's, never modified. */
+struct content {
+	range_vec written; /* may hold what the program stored, and can be read */
+	range_vec lost;	   /* holds such data, but cannot be read */
+	range_vec omitted; /* cannot be read, and may just as well be empty */
+};
+
+struct hold_options {
+	uint64_t max_pause_ns;
+	/*
+	 * Whether a thread has stopped at a bad moment, and should run a little further.
+	 * `round` counts how often it has. Optional, and only a request: a core cannot comply.
+	 */
+	bool (*should_run_on)(const void *context, const struct thread *thread, unsigned round);
+	const void *context;
+};
+
+/* What a scan would take, as far as can be told without stopping anything. */
+struct workload {
+	uint64_t bytes;
+	uint64_t fixed_pause_ns; /* to stop the threads and list mappings and descriptors */
+	bool pauses;
+};
+
+struct target_ops {
+	const char *capture; /* the name in reports */
+	/* See target_read(). `size` stays within `mapping`. */
+	size_t (*read)(struct plumber_target *target, const struct mapping *mapping,
+		       uint64_t address, void *buffer, size_t size);
+	/* Appends what is in one mapping to `content`, in address order. */
+	struct plumber_error *(*survey)(struct plumber_target *target,
+					const struct mapping *mapping, struct content *content);
+	/* A descriptor for the very file that is mapped, never a namesake, or -1. */
+	int (*open_file)(struct plumber_target *target, const struct mapping *mapping);
+	struct plumber_error *(*measure)(struct plumber_target *target, struct workload *workload);
+	/* Freezes memory, and renews threads, mappings and kernel_words. NULL for a core. */
+	struct plumber_error *(*hold)(struct plumber_target *target,
+				      const struct hold_options *options);
+	/* Fails unless memory stayed frozen all the while. NULL for a core. */
+	struct plumber_error *(*release)(struct plumber_target *target);
+	/* Frees what the back end added, but not the target itself. */
+	void (*close)(struct plumber_target *target);
+};
+
+/* A back end embeds this at the start of its own zeroed, malloc'ed struct. */
+struct plumber_target {
+	const struct target_ops *ops;
+	pid_t pid;
+	char *exe;	/* NULL if unknown */
+	char *host;	/* likewise */
+	time_t started; /* 0 if unknown */
+	u64_vec auxv;	/* type and value in turn */
+	mapping_vec mappings;
+	module_vec modules;
+	struct symbols *symbols; /* read on first use */
+
+	/* These describe the latest hold. */
+	thread_vec threads;
+	u64_vec kernel_words; /* what the kernel keeps for the program: epoll data, timer values */
+	struct content content;
+	warning_vec warnings;
+	bool catches_segv; /* the one sign of an alternate signal stack */
+	uint64_t pause_ns;
+	uint64_t deadline; /* on clock_now(), after which the hold is void; 0 for never */
+};
+
+/* Stops the target if it runs, and surveys its content. On failure it is not held. */
+struct plumber_error *target_hold(struct plumber_target *target,
+				  const struct hold_options *options);
+/*
+ * Ends the hold. `outcome` is that of the work done under it, and is returned unless the hold
+ * was broken, which then is the cause to report.
+ */
+struct plumber_error *target_release(struct plumber_target *target, struct plumber_error *outcome);
+/* Whether work under the hold has become pointless. target_release() will say why. */
+bool target_overdue(const struct plumber_target *target);
+
+/*
+ * Reads up to the first byte that is missing, and returns how many it got. It leaves no trace
+ * in the target, and threads may call it at once.
+ */
+size_t target_read(struct plumber_target *target, uint64_t address, void *buffer, size_t size);
+
+static inline bool target_read_all(struct plumber_target *target, uint64_t address, void *buffer,
+				   size_t size)
+{
+	return target_read(target, address, buffer, size) == size;
+}
+
+/* The value of an AT_ entry of the auxiliary vector, or 0. */
+uint64_t target_auxv(const struct plumber_target *target, uint64_t type);
+/* The module of the executable, or NULL. */
+const struct module *target_main_module(const struct plumber_target *target);
+
+static inline void target_closep(struct plumber_target **target)
+{
+	plumber_target_close(*target);
+}

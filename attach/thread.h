@@ -1,0 +1,34 @@
+/* A thread of the target, as it was when held. */
+#pragma once
+
+#include <sys/types.h>
+#include <sys/user.h>
+
+#include "attach/base/vec.h"
+
+/* The XSAVE area through the AVX-512 registers. What follows is no place for a pointer. */
+#define VECTOR_STATE_LIMIT 2696
+#define STACK_TIP_WORDS 16
+#define RED_ZONE 128
+
+struct thread {
+	pid_t tid;
+	/* False for a thread that would not stop. Its registers are then zero. */
+	bool has_registers;
+	/* It is in a core because of a fault or an abort of its own. */
+	bool crashed;
+	struct user_regs_struct registers;
+	/* The words at the stack pointer. */
+	uint64_t stack_tip[STACK_TIP_WORDS];
+	/* In XSAVE format, or its first 512 bytes, which are FXSAVE's. */
+	uint32_t vector_size;
+	uint8_t vector_state[VECTOR_STATE_LIMIT];
+};
+
+typedef VEC(struct thread) thread_vec;
+
+/* The number of the system call that the thread is in, or a negative one. */
+static inline long thread_syscall(const struct thread *thread)
+{
+	return (long)thread->registers.orig_rax;
+}
