@@ -28,7 +28,7 @@ struct plumber_error *vec_make_room(void *items, size_t count, size_t *capacity,
 	})
 
 #define vec_for_each(item, vec)                                  \
-	for (__typeof__(&(vec)->items[0]) item = (vec)->items;   \
+	for (__typeof__((vec)->items[0]) *item = (vec)->items;   \
 	     item && item < (vec)->items + (vec)->count; item++)
 
 #define vec_last(vec) (&(vec)->items[(vec)->count - 1])
