@@ -1,0 +1,31 @@
+#!/usr/bin/python3
+"""Measures plumber, and prints Markdown tables."""
+
+import argparse
+import sys
+from pathlib import Path
+
+sys.dont_write_bytecode = True
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
+import speed  # noqa: E402
+import stale  # noqa: E402
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", nargs="?", default="peers", choices=["peers", "plumber", "stale"],
+                        help="peers: plumber beside a bare read, gcore and LeakSanitizer (default);"
+                             " plumber: beside the bare read only;"
+                             " stale: the verdicts on leaks planted in daemons in mid-run")
+    parser.add_argument("--blocks", type=int, default=10_000_000, help="live blocks in the heap")
+    parser.add_argument("--runs", type=int, default=5, help="runs to take the median of")
+    options = parser.parse_args()
+
+    if options.what == "stale":
+        stale.report()
+    else:
+        speed.report(options.blocks, options.runs, with_peers=options.what == "peers")
+
+
+if __name__ == "__main__":
+    main()
