@@ -1,0 +1,149 @@
+#include "attach/core/core.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/syscall.h>
+
+#include "attach/base/file.h"
+#include "attach/base/units.h"
+#include "attach/core/dump.h"
+
+/* Older headers lack its name. */
+#define SYSCALL_EPOLL_PWAIT2 441
+
+static struct plumber_error *check_arguments(const char *exe, const char *sysroot)
+{
+	AUTO_CLOSE const int program = exe ? open_regular(AT_FDCWD, exe) : -1;
+
+	if (exe && program < 0)
+		return error_new(ERROR_USAGE,
+				 "cannot open the program %s: %s; name its file, or do without it",
+				 exe, errno == ENODEV ? "Not a regular file" : strerror(errno));
+
+	AUTO_CLOSE const int root = sysroot ? open(sysroot, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+	if (sysroot && root < 0)
+		return error_new(ERROR_USAGE,
+				 "cannot use %s as the sysroot: %m; name the directory that stands "
+				 "for the target's /",
+				 sysroot);
+	return NULL;
+}
+
+static struct plumber_error *warn_of_truncation(struct dump *dump)
+{
+	uint64_t lost = 0;
+
+	vec_for_each(segment, &dump->segments)
+		lost += segment->dumped_end - segment->present_end;
+	if (!lost)
+		return NULL;
+	return warning_add(&dump->target.warnings, "core_truncated", IMPACT_ROOTS_MISSING, lost,
+			   "the core is truncated, and lacks %s of memory; get a whole copy, or "
+			   "check ulimit -c and the free disk space and take a new one",
+			   size_text(lost).text);
+}
+
+static struct plumber_error *warn_of_epoll(struct plumber_target *target)
+{
+	vec_for_each(thread, &target->threads) {
+		const long call = thread_syscall(thread);
+
+		if (call == SYS_epoll_wait || call == SYS_epoll_pwait ||
+		    call == SYSCALL_EPOLL_PWAIT2)
+			return warning_add(&target->warnings, "epoll_data", IMPACT_NONE, 0,
+					   "the program uses epoll, whose data this core lacks: a "
+					   "block that only epoll refers to looks leaked; plumber "
+					   "snapshot saves that data");
+	}
+	return NULL;
+}
+
+static struct plumber_error *read_structure(struct dump *dump)
+{
+	CLEANUP(mappings_free) mapping_vec files = { 0 };
+	AUTO_VEC range_vec notes = { 0 };
+
+	TRY(segments_read(&dump->file, &dump->segments, &notes));
+	TRY(warn_of_truncation(dump));
+	TRY(notes_read(dump, &notes, &files));
+	if (dump->is_snapshot)
+		return NULL;
+	TRY(warn_of_epoll(&dump->target));
+	if (!dump->lists_files)
+		TRY(linkmap_list_files(dump, &files));
+	return layout_build(dump, &files);
+}
+
+static struct plumber_error *read_modules(struct dump *dump)
+{
+	struct plumber_target *target = &dump->target;
+
+	TRY(modules_update(target));
+	TRY(binaries_find(dump));
+	if (!dump->is_snapshot)
+		TRY(layout_complete(dump));
+	/* The binaries supply the headers that the core lacks. */
+	modules_free(&target->modules);
+	TRY(modules_update(target));
+
+	const struct module *program = target_main_module(target);
+	const char *name = program ? program->path : dump->command;
+	if (!target->exe && *name && !(target->exe = strdup(name)))
+		return error_no_memory();
+	return NULL;
+}
+
+static struct plumber_error *measure(struct plumber_target *target, struct workload *workload)
+{
+	*workload = (struct workload){ .bytes = ranges_size(&dump_of(target)->file.data) };
+	return NULL;
+}
+
+static void dump_close(struct plumber_target *target)
+{
+	struct dump *dump = dump_of(target);
+
+	corefile_close(&dump->file);
+	vec_free(&dump->segments);
+	vec_for_each(binary, &dump->binaries)
+		free(binary->path);
+	vec_free(&dump->binaries);
+	content_free(&dump->recorded);
+	vec_free(&dump->unreadable);
+	vec_for_each(code, &dump->warning_codes)
+		free(*code);
+	vec_free(&dump->warning_codes);
+}
+
+static const struct target_ops dump_ops = {
+	.capture = "core",
+	.read = dump_read_mapping,
+	.survey = dump_survey,
+	.open_file = binaries_open,
+	.measure = measure,
+	.close = dump_close,
+};
+
+struct plumber_error *core_open(const char *path, const char *exe, const char *sysroot,
+				struct progress *progress, struct plumber_target **out)
+{
+	TRY(check_arguments(exe, sysroot));
+
+	struct dump *dump = malloc(sizeof(*dump));
+	if (!dump)
+		return error_no_memory();
+	*dump = (struct dump){ .target.ops = &dump_ops, .exe = exe, .sysroot = sysroot };
+
+	CLEANUP(target_closep) struct plumber_target *target = &dump->target;
+	TRY(corefile_open(&dump->file, path, progress));
+	TRY(read_structure(dump));
+	TRY(read_modules(dump));
+	*out = TAKE(target);
+	return NULL;
+}
+
+struct plumber_error *plumber_target_open_core(const char *path, const char *exe,
+					       const char *sysroot, struct plumber_target **out)
+{
+	return core_open(path, exe, sysroot, NULL, out);
+}

@@ -1,0 +1,34 @@
+/* The bytes of a core, whether its file is compressed or not. */
+#pragma once
+
+#include "attach/base/progress.h"
+#include "attach/base/range.h"
+
+/* No offset in a core is believed beyond this. docs/cores.md lists all limits. */
+#define CORE_SIZE_LIMIT (UINT64_C(1) << 47)
+
+struct corefile {
+	int fd;
+	char *path;
+	uint64_t size;		   /* so far, until corefile_finish() */
+	struct unpacker *unpacker; /* or NULL */
+	range_vec data;		   /* the offsets that are in no hole */
+};
+
+struct plumber_error *corefile_open(struct corefile *file, const char *path,
+				    struct progress *progress);
+/* Makes the bytes before `end` readable, if there are that many. */
+struct plumber_error *corefile_reach(struct corefile *file, uint64_t end);
+/* The same for the last time, with the size that the headers declare. Fills in `data`. */
+struct plumber_error *corefile_finish(struct corefile *file, uint64_t declared);
+/* For bytes that are known to be there. */
+struct plumber_error *corefile_read(const struct corefile *file, void *buffer, size_t size,
+				    uint64_t offset);
+void corefile_close(struct corefile *file);
+
+/* `fault` completes "the core is damaged: ". */
+struct plumber_error *corefile_damaged(const struct corefile *file,
+				       const char *fault) RETURNS_ERROR;
+/* For a core with more than `limit` of `things`. */
+struct plumber_error *corefile_exceeds(const struct corefile *file, uint64_t limit,
+				       const char *things) RETURNS_ERROR;

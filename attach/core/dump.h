@@ -1,0 +1,81 @@
+/* What the parts of the core reader share. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "attach/core/segments.h"
+#include "attach/target.h"
+
+/* A file on this host that has been shown to be a module's. */
+struct binary {
+	struct range range; /* the module's */
+	char *path;
+	struct stat status; /* by which it is known again */
+};
+
+struct dump {
+	struct plumber_target target;
+	struct corefile file;
+	segment_vec segments;
+	VEC(struct binary) binaries; /* sorted */
+	const char *exe, *sysroot;   /* as the caller gave them, while opening */
+	char command[17];	     /* the kernel's short name for the program */
+	bool lists_files;	     /* it says which mappings are files */
+	uint64_t name_bytes;	     /* of all paths, against a limit */
+
+	/* Only a snapshot has these. */
+	bool is_snapshot;
+	struct content recorded;
+	range_vec unreadable;
+	VEC(char *) warning_codes;
+};
+
+static inline struct dump *dump_of(struct plumber_target *target)
+{
+	return (struct dump *)target;
+}
+
+/* memory.c */
+
+/* Like target_read(), but only what the core itself holds, and before there are mappings. */
+size_t dump_read(const struct dump *dump, uint64_t address, void *buffer, size_t size);
+/* Cuts a longer string to fit. False if there is none, or it is empty. */
+bool dump_read_string(const struct dump *dump, uint64_t address, char *buffer, size_t size);
+size_t dump_read_mapping(struct plumber_target *target, const struct mapping *mapping,
+			 uint64_t address, void *buffer, size_t size);
+
+/* survey.c */
+
+struct plumber_error *dump_survey(struct plumber_target *target, const struct mapping *mapping,
+				  struct content *content);
+
+/* notes.c */
+
+/* Fills in pid, auxv and threads, and lists the mapped files if the core does. */
+struct plumber_error *notes_read(struct dump *dump, const range_vec *notes, mapping_vec *files);
+
+/* linkmap.c */
+
+/* Lists the mappings of the modules, for a core that does not. */
+struct plumber_error *linkmap_list_files(struct dump *dump, mapping_vec *files);
+
+/* layout.c */
+
+/* Appends a mapping with a copy of `path`. */
+struct plumber_error *layout_append(struct dump *dump, mapping_vec *mappings,
+				    struct mapping mapping, const char *path);
+/* Sorts a list that the core supplies, and fails unless it is disjoint and in whole pages. */
+struct plumber_error *layout_check_list(const struct dump *dump, mapping_vec *mappings);
+/* Makes the target's mappings out of the segments and the files. */
+struct plumber_error *layout_build(struct dump *dump, const mapping_vec *files);
+/* Adds what the modules' ELF headers tell about the memory that the core leaves out. */
+struct plumber_error *layout_complete(struct dump *dump);
+
+/* binaries.c */
+
+/* Opens what should be the file that the target knew as `path`, without checking it. */
+int binaries_open_namesake(const struct dump *dump, const char *path, bool is_program,
+			   char **host_path);
+/* Finds and checks the file of each module, and warns of those that it cannot use. */
+struct plumber_error *binaries_find(struct dump *dump);
+int binaries_open(struct plumber_target *target, const struct mapping *mapping);

@@ -1,0 +1,14 @@
+/* The note in which a snapshot keeps what other cores lack. docs/cores.md defines its format. */
+#pragma once
+
+#include "attach/core/dump.h"
+
+#define LEDGER_OWNER "PLUMBER"
+/* "PLMB". gdb takes a small number for the standard note of that type, whoever owns it. */
+#define LEDGER_TYPE 0x504c4d42
+#define NOTE_SIZE_LIMIT GIB
+
+/* `unreadable` is what the snapshot should hold, but could not get. */
+void ledger_write(FILE *out, const struct plumber_target *target, const range_vec *unreadable);
+/* Makes `dump` a snapshot. */
+struct plumber_error *ledger_read(struct dump *dump, const char *bytes, size_t size);

@@ -1,0 +1,88 @@
+/* Reading the memory in a core, and from the binaries what it leaves to them. */
+#include "attach/base/file.h"
+#include "attach/core/dump.h"
+
+size_t dump_read(const struct dump *dump, uint64_t address, void *buffer, size_t size)
+{
+	size_t done = 0;
+
+	while (done < size) {
+		const uint64_t at = address + done;
+		const struct segment *segment = segments_find(&dump->segments, at);
+
+		if (!segment || at >= segment->present_end)
+			break;
+
+		const size_t wanted = min_u64(size - done, segment->present_end - at);
+		const size_t got = read_at(dump->file.fd, (char *)buffer + done, wanted,
+					   segment->offset + (at - segment->range.start));
+		done += got;
+		if (got < wanted)
+			break;
+	}
+	return done;
+}
+
+bool dump_read_string(const struct dump *dump, uint64_t address, char *buffer, size_t size)
+{
+	buffer[dump_read(dump, address, buffer, size - 1)] = '\0';
+	return *buffer;
+}
+
+static size_t read_binary(struct dump *dump, const struct mapping *mapping, uint64_t address,
+			  char *buffer, size_t size)
+{
+	AUTO_CLOSE const int fd = binaries_open(&dump->target, mapping);
+
+	if (fd < 0)
+		return 0;
+
+	/* Past the end of the file, the rest of its last page is zero. */
+	const size_t got =
+		read_at(fd, buffer, size, mapping->offset + address - mapping->range.start);
+	const size_t padded = got ? min_u64(align_up(address + got, PAGE) - address, size) : 0;
+	memset(buffer + got, 0, padded - got);
+	return padded;
+}
+
+/* Only a snapshot promises that what it leaves out was never written to. */
+static size_t read_left_out(struct dump *dump, const struct mapping *mapping, uint64_t address,
+			    char *buffer, size_t size)
+{
+	if (dump->is_snapshot && mapping_is_anonymous(mapping)) {
+		memset(buffer, 0, size);
+		return size;
+	}
+	if (!dump->is_snapshot && (mapping->flags & MAPPING_WRITE))
+		return 0;
+	return read_binary(dump, mapping, address, buffer, size);
+}
+
+/* Reads as far as the bytes come from one place. */
+static size_t read_run(struct dump *dump, const struct mapping *mapping, uint64_t address,
+		       char *buffer, size_t size)
+{
+	const struct segment *segment = segments_from(&dump->segments, address);
+
+	if (segment && address < segment->range.start)
+		size = min_u64(size, segment->range.start - address);
+	else if (segment && address < segment->dumped_end)
+		return dump_read(dump, address, buffer, size);
+	else if (segment)
+		size = min_u64(size, segment->range.end - address);
+	return read_left_out(dump, mapping, address, buffer, size);
+}
+
+size_t dump_read_mapping(struct plumber_target *target, const struct mapping *mapping,
+			 uint64_t address, void *buffer, size_t size)
+{
+	struct dump *dump = dump_of(target);
+	const struct range *unreadable = ranges_from(&dump->unreadable, address);
+	size_t done = 0;
+
+	if (unreadable)
+		size = min_u64(size, max_u64(unreadable->start, address) - address);
+	for (size_t got = 1; got && done < size; done += got)
+		got = read_run(dump, mapping, address + done, (char *)buffer + done, size - done);
+	return done;
+}

@@ -1,0 +1,259 @@
+/* Not libelf: it gives up on a truncated core, and cannot read one as it is being unpacked. */
+#include "attach/core/segments.h"
+
+#include <byteswap.h>
+#include <elf.h>
+
+#include "attach/base/units.h"
+#include "attach/mapping.h"
+
+#define HEADER_BATCH 512
+/* Every writer puts the program headers first. */
+#define HEADER_OFFSET_LIMIT MIB
+
+static const char *machine_name(uint16_t machine)
+{
+	switch (machine) {
+	case EM_386:
+		return "x86";
+	case EM_X86_64:
+		return "x86-64";
+	case EM_ARM:
+		return "Arm";
+	case EM_AARCH64:
+		return "AArch64";
+	case EM_PPC:
+	case EM_PPC64:
+		return "PowerPC";
+	case EM_S390:
+		return "s390";
+	case EM_RISCV:
+		return "RISC-V";
+	case EM_MIPS:
+		return "MIPS";
+	case EM_SPARC:
+	case EM_SPARCV9:
+		return "SPARC";
+	default:
+		return "foreign";
+	}
+}
+
+static struct plumber_error *truncated(const struct corefile *file, const char *before)
+{
+	return error_new(ERROR_BAD_CORE,
+			 "the core %s is truncated at %s, before the end of its %s; get a whole "
+			 "copy, or check ulimit -c and the free disk space and take a new one",
+			 file->path, size_text(file->size).text, before);
+}
+
+static struct plumber_error *check_kind(const struct corefile *file, const Elf64_Ehdr *header)
+{
+	const bool swapped = header->e_ident[EI_DATA] == ELFDATA2MSB;
+	const bool narrow = header->e_ident[EI_CLASS] == ELFCLASS32;
+	const uint16_t type = swapped ? bswap_16(header->e_type) : header->e_type;
+	const uint16_t machine = swapped ? bswap_16(header->e_machine) : header->e_machine;
+
+	if (type != ET_CORE)
+		return error_new(ERROR_BAD_CORE,
+				 "%s is a program or a library, not a core; name the core with -c, "
+				 "and its program with -e",
+				 file->path);
+	if (narrow || swapped || machine != EM_X86_64)
+		return error_new(ERROR_UNSUPPORTED_ARCH,
+				 "%s is the core of a %d-bit %s program; plumber reads only 64-bit "
+				 "x86-64 ones",
+				 file->path, narrow ? 32 : 64, machine_name(machine));
+	if (header->e_ident[EI_OSABI] != ELFOSABI_NONE && header->e_ident[EI_OSABI] != ELFOSABI_GNU)
+		return error_new(ERROR_UNSUPPORTED_ARCH,
+				 "%s is a core from %s; plumber reads only those from Linux",
+				 file->path,
+				 header->e_ident[EI_OSABI] == ELFOSABI_FREEBSD ? "FreeBSD"
+									       : "another system");
+	return NULL;
+}
+
+static struct plumber_error *read_header(struct corefile *file, Elf64_Ehdr *header)
+{
+	*header = (Elf64_Ehdr){ 0 };
+	TRY(corefile_reach(file, sizeof(*header)));
+	TRY(corefile_read(file, header, min_u64(sizeof(*header), file->size), 0));
+	if (!file->size)
+		return error_new(ERROR_BAD_CORE,
+				 "%s is empty; check ulimit -c and the free disk space, and take a "
+				 "new core",
+				 file->path);
+	if (memcmp(header->e_ident, ELFMAG, SELFMAG) != 0)
+		return error_new(
+			ERROR_BAD_CORE,
+			"%s is not an ELF core; name one from the kernel, gcore or plumber "
+			"snapshot, taken out of any archive",
+			file->path);
+	if (file->size < sizeof(*header))
+		return truncated(file, "headers");
+	TRY(check_kind(file, header));
+	if (header->e_ident[EI_CLASS] != ELFCLASS64 || header->e_phentsize != sizeof(Elf64_Phdr) ||
+	    header->e_phoff > HEADER_OFFSET_LIMIT || header->e_shoff > CORE_SIZE_LIMIT)
+		return corefile_damaged(file, "its ELF header makes no sense");
+	return NULL;
+}
+
+static struct plumber_error *read_program_headers(struct corefile *file, Elf64_Phdr *headers,
+						  size_t count, uint64_t offset)
+{
+	const uint64_t end = offset + count * sizeof(*headers);
+
+	TRY(corefile_reach(file, end));
+	if (end > file->size)
+		return truncated(file, "headers");
+	return corefile_read(file, headers, count * sizeof(*headers), offset);
+}
+
+/*
+ * A count too large for the header is in a section header, which the kernel writes last. If
+ * that has been cut off, the notes tell: they follow the program headers.
+ */
+static struct plumber_error *count_segments(struct corefile *file, const Elf64_Ehdr *header,
+					    uint64_t *count)
+{
+	Elf64_Shdr section;
+	Elf64_Phdr first;
+
+	*count = header->e_phnum;
+	if (header->e_phnum != PN_XNUM || !header->e_shoff)
+		return NULL;
+	TRY(read_program_headers(file, &first, 1, header->e_phoff));
+	if (first.p_type != PT_NOTE && first.p_type != PT_LOAD)
+		return corefile_damaged(file, "its program headers make no sense");
+	TRY(corefile_reach(file, header->e_shoff + sizeof(section)));
+	if (header->e_shoff + sizeof(section) <= file->size) {
+		TRY(corefile_read(file, &section, sizeof(section), header->e_shoff));
+		*count = section.sh_info;
+		return NULL;
+	}
+	if (first.p_type != PT_NOTE || first.p_offset > file->size)
+		return truncated(file, "notes");
+	*count = (first.p_offset - header->e_phoff) / sizeof(first);
+	return NULL;
+}
+
+static struct plumber_error *add_load(const struct corefile *file, const Elf64_Phdr *load,
+				      segment_vec *segments)
+{
+	/* The kernel's [vsyscall] page is above the limit. */
+	if (!load->p_memsz || load->p_vaddr >= ADDRESS_LIMIT)
+		return NULL;
+	if ((load->p_vaddr | load->p_memsz) % PAGE || load->p_filesz > load->p_memsz ||
+	    load->p_memsz > ADDRESS_LIMIT - load->p_vaddr)
+		return corefile_damaged(file, "a segment has an impossible address or size");
+	return vec_push(segments,
+			(struct segment){
+				.range = { load->p_vaddr, load->p_vaddr + load->p_memsz },
+				.dumped_end = align_down(load->p_vaddr + load->p_filesz, PAGE),
+				.offset = load->p_offset,
+				.flags = protection_from_elf(load->p_flags),
+			});
+}
+
+static struct plumber_error *add_header(const struct corefile *file, const Elf64_Phdr *header,
+					segment_vec *segments, range_vec *notes, uint64_t *declared)
+{
+	const struct range bytes = { header->p_offset, header->p_offset + header->p_filesz };
+
+	if (header->p_type != PT_LOAD && header->p_type != PT_NOTE)
+		return corefile_damaged(file, "its program headers make no sense");
+	if (header->p_offset > CORE_SIZE_LIMIT || header->p_filesz > CORE_SIZE_LIMIT)
+		return corefile_damaged(file, "a segment has an impossible offset or size");
+	if (header->p_filesz)
+		*declared = max_u64(*declared, bytes.end);
+	if (header->p_type == PT_LOAD)
+		return add_load(file, header, segments);
+	return range_empty(bytes) ? NULL : vec_push(notes, bytes);
+}
+
+static struct plumber_error *check_order(const struct corefile *file, segment_vec *segments)
+{
+	vec_sort(segments, compare_keys);
+	for (size_t i = 1; i < segments->count; i++)
+		if (segments->items[i].range.start < segments->items[i - 1].range.end)
+			return corefile_damaged(file, "two segments share an address");
+	return segments->count ? NULL : corefile_damaged(file, "it describes no memory");
+}
+
+/* Segments that shared their bytes would let a small file cost any amount of time. */
+static struct plumber_error *find_present(const struct corefile *file, segment_vec *segments,
+					  const range_vec *notes)
+{
+	uint64_t unclaimed = file->size;
+
+	vec_for_each(segment, segments) {
+		const uint64_t available = file->size - min_u64(segment->offset, file->size);
+		const uint64_t size = min_u64(segment->dumped_end - segment->range.start,
+					      align_down(available, PAGE));
+
+		segment->present_end = segment->range.start + size;
+		if (__builtin_sub_overflow(unclaimed, size, &unclaimed))
+			return corefile_damaged(file, "two segments share their bytes");
+	}
+	vec_for_each(note, notes) {
+		if (note->end > file->size)
+			return truncated(file, "notes, which hold the registers");
+		if (__builtin_sub_overflow(unclaimed, range_size(*note), &unclaimed))
+			return corefile_damaged(file, "two segments share their bytes");
+	}
+	return NULL;
+}
+
+struct plumber_error *segments_read(struct corefile *file, segment_vec *segments, range_vec *notes)
+{
+	Elf64_Phdr batch[HEADER_BATCH];
+	Elf64_Ehdr header;
+	uint64_t count;
+
+	TRY(read_header(file, &header));
+	TRY(count_segments(file, &header, &count));
+	if (count > SEGMENT_LIMIT)
+		return corefile_exceeds(file, SEGMENT_LIMIT, "segments");
+
+	uint64_t declared = header.e_shoff + header.e_shnum * sizeof(Elf64_Shdr);
+	for (uint64_t done = 0; done < count; done += HEADER_BATCH) {
+		const size_t size = min_u64(count - done, HEADER_BATCH);
+
+		TRY(read_program_headers(file, batch, size,
+					 header.e_phoff + done * sizeof(batch[0])));
+		for (size_t i = 0; i < size; i++)
+			TRY(add_header(file, &batch[i], segments, notes, &declared));
+	}
+	TRY(check_order(file, segments));
+	TRY(corefile_finish(file, declared));
+	return find_present(file, segments, notes);
+}
+
+const struct segment *segments_from(const segment_vec *segments, uint64_t address)
+{
+	size_t index = vec_count_upto(segments, address);
+
+	if (index && address < segments->items[index - 1].range.end)
+		index--;
+	return index < segments->count ? &segments->items[index] : NULL;
+}
+
+const struct segment *segments_find(const segment_vec *segments, uint64_t address)
+{
+	const struct segment *segment = segments_from(segments, address);
+
+	return segment && segment->range.start <= address ? segment : NULL;
+}
+
+uint32_t protection_from_elf(uint32_t elf_flags)
+{
+	return (elf_flags & PF_R ? MAPPING_READ : 0U) | (elf_flags & PF_W ? MAPPING_WRITE : 0U) |
+	       (elf_flags & PF_X ? MAPPING_EXECUTE : 0U);
+}
+
+uint32_t protection_to_elf(uint32_t mapping_flags)
+{
+	return (mapping_flags & MAPPING_READ ? PF_R : 0U) |
+	       (mapping_flags & MAPPING_WRITE ? PF_W : 0U) |
+	       (mapping_flags & MAPPING_EXECUTE ? PF_X : 0U);
+}

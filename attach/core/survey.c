@@ -1,0 +1,132 @@
+/* Which pages of a core can hold something that the program stored. */
+#include <elf.h>
+
+#include "attach/base/file.h"
+#include "attach/core/dump.h"
+
+/* Appends the parts of `ranges` that lie in `within`. */
+static struct plumber_error *add_clipped(range_vec *to, const range_vec *ranges,
+					 struct range within)
+{
+	for (const struct range *range = ranges_from(ranges, within.start);
+	     range && range <= vec_last(ranges) && range->start < within.end; range++)
+		TRY(ranges_add(to, range_overlap(*range, within)));
+	return NULL;
+}
+
+/* The pages of `present` that are in no hole of the file. gcore does not align the two. */
+static struct plumber_error *add_data(const struct dump *dump, const struct segment *segment,
+				      struct range present, range_vec *written)
+{
+	const uint64_t shift = segment->range.start - segment->offset;
+
+	for (uint64_t at = present.start; at < present.end;) {
+		const struct range *data = ranges_from(&dump->file.data, at - shift);
+
+		if (!data || data->start >= present.end - shift)
+			break;
+
+		const struct range run = {
+			align_down(max_u64(data->start, at - shift) + shift, PAGE),
+			align_up(min_u64(data->end, present.end - shift) + shift, PAGE),
+		};
+		TRY(ranges_add(written, run));
+		at = run.end;
+	}
+	return NULL;
+}
+
+static struct plumber_error *add_modified(const struct dump *dump, const struct mapping *mapping,
+					  int binary, struct range pages, range_vec *written)
+{
+	for (uint64_t at = pages.start; at < pages.end; at += PAGE) {
+		uint8_t now[PAGE], original[PAGE] = { 0 };
+
+		read_at(binary, original, PAGE, mapping->offset + at - mapping->range.start);
+		if (dump_read(dump, at, now, PAGE) < PAGE || memcmp(now, original, PAGE) != 0)
+			TRY(ranges_add(written, (struct range){ at, at + PAGE }));
+	}
+	return NULL;
+}
+
+/*
+ * Cores hold file pages that were modified, but also ELF headers, and all text if coredump_filter
+ * says so. With no binary to compare them with, these two are taken to be as they were.
+ */
+static bool is_text(const struct dump *dump, const struct mapping *mapping)
+{
+	char magic[SELFMAG];
+
+	if (mapping->flags & MAPPING_WRITE)
+		return false;
+	return (mapping->flags & MAPPING_EXECUTE) ||
+	       (mapping->offset == 0 &&
+		dump_read(dump, mapping->range.start, magic, SELFMAG) == SELFMAG &&
+		memcmp(magic, ELFMAG, SELFMAG) == 0);
+}
+
+static struct plumber_error *survey_present(struct dump *dump, const struct mapping *mapping,
+					    const struct segment *segment, range_vec *written)
+{
+	const struct range present = range_overlap(segment_present(segment), mapping->range);
+
+	if (range_empty(present))
+		return NULL;
+	if ((mapping->flags & (MAPPING_FILE | MAPPING_SHARED)) != MAPPING_FILE)
+		return add_data(dump, segment, present, written);
+
+	AUTO_CLOSE const int binary = binaries_open(&dump->target, mapping);
+	AUTO_VEC range_vec data = { 0 };
+	if (binary < 0)
+		return is_text(dump, mapping) ? NULL : add_data(dump, segment, present, written);
+	TRY(add_data(dump, segment, present, &data));
+	vec_for_each(pages, &data)
+		TRY(add_modified(dump, mapping, binary, *pages, written));
+	return NULL;
+}
+
+static bool is_system_file(const char *path)
+{
+	return starts_with(path, "/usr/") || starts_with(path, "/lib") ||
+	       starts_with(path, "/etc/");
+}
+
+/* Whether the program can have stored something in memory of which the core has no bytes. */
+static bool may_be_written(const struct dump *dump, const struct mapping *mapping, bool has_segment)
+{
+	if (mapping->flags & MAPPING_WRITE)
+		return true;
+	/* Guards and reservations do not count: every thread has pointers to those. */
+	if (!(mapping->flags & MAPPING_FILE))
+		return dump->lists_files && (mapping->flags & MAPPING_READ);
+	/* gcore does not even give the protection of a file that it leaves out. */
+	return !has_segment && !modules_find(&dump->target.modules, mapping->range.start) &&
+	       !is_system_file(mapping->path);
+}
+
+struct plumber_error *dump_survey(struct plumber_target *target, const struct mapping *mapping,
+				  struct content *content)
+{
+	struct dump *dump = dump_of(target);
+	struct range left_out = mapping->range;
+
+	if (dump->is_snapshot) {
+		TRY(add_clipped(&content->written, &dump->recorded.written, mapping->range));
+		TRY(add_clipped(&content->lost, &dump->recorded.lost, mapping->range));
+		return add_clipped(&content->omitted, &dump->recorded.omitted, mapping->range);
+	}
+	if (strcmp(mapping->path, "[vdso]") == 0)
+		return NULL;
+
+	/* layout_build() lets no mapping cross the edge of a segment. */
+	const struct segment *segment = segments_find(&dump->segments, mapping->range.start);
+	if (segment) {
+		const struct range cut_off = { segment->present_end, segment->dumped_end };
+
+		TRY(survey_present(dump, mapping, segment, &content->written));
+		TRY(ranges_add(&content->lost, range_overlap(cut_off, mapping->range)));
+		left_out.start = max_u64(left_out.start, segment->dumped_end);
+	}
+	return may_be_written(dump, mapping, segment) ? ranges_add(&content->omitted, left_out)
+						      : NULL;
+}
