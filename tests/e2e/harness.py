@@ -238,11 +238,11 @@ class Run:
         return blocks
 
 
-def spawn_plumber(*arguments, env=None, wrapper=(), **popen_options):
+def spawn_plumber(*arguments, env=None, wrapper=(), program=PLUMBER, **popen_options):
     """Starts plumber, under the command `wrapper` if there is one. See finish()."""
     options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     words = [str(word) if isinstance(word, int) else word for word in arguments]
-    return subprocess.Popen([*wrapper, PLUMBER, *words], env={**os.environ, **(env or {})},
+    return subprocess.Popen([*wrapper, program, *words], env={**os.environ, **(env or {})},
                             **{**options, **popen_options})
 
 

@@ -124,6 +124,12 @@ static inline void *truth_alloc(const char *name, size_t size, const char *state
 	return truth_block(name, truth_clear(malloc(size)), state);
 }
 
+/* All that the compiler may use, apart from the stack and frame pointers. */
+#define TRUTH_ALL_REGISTERS                                                                      \
+	"rax", "rbx", "rcx", "rdx", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12", "r13", "r14", \
+		"r15", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8",   \
+		"xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15"
+
 /* Wipes the dead stack, the red zone and every register that can hold a stale pointer. */
 TRUTH_INLINE void truth_scrub(void)
 {
@@ -147,10 +153,7 @@ TRUTH_INLINE void truth_scrub(void)
 			 :
 			 : [clean] "m"(clean), [bytes] "i"(TRUTH_SCRUB_BYTES),
 			   [components] "i"(X87_SSE_AVX_AVX512_APX)
-			 : "rax", "rbx", "rcx", "rdx", "rsi", "rdi", "r8", "r9", "r10", "r11",
-			   "r12", "r13", "r14", "r15", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4",
-			   "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12",
-			   "xmm13", "xmm14", "xmm15", "cc", "memory");
+			 : TRUTH_ALL_REGISTERS, "cc", "memory");
 }
 
 /* Says "ready" and returns the next command. Exits at the end of the input. */
