@@ -1,0 +1,119 @@
+"""However plumber is stopped, killed or limited, the target runs on."""
+
+import os
+import random
+import signal
+import time
+
+import harness
+import holding
+
+
+@harness.libc_independent
+class StoppedPlumber(holding.HoldCase):
+    MAX_PAUSE = 0.4
+    # The machine may be busy. What matters is that the release needs nobody's help.
+    LATENESS = 1.0
+
+    def check(self, stop, helper_too):
+        target = self.start(harness.build("threads.c"), "busy", "ballast")
+        plumber, helper = self.freeze_mid_hold(target, "--json", "--max-pause",
+                                               f"{self.MAX_PAUSE}s", stop=stop)
+        frozen_at = time.monotonic()
+        if helper_too:
+            self.assertEqual(os.getpgid(helper), plumber.pid)
+            os.killpg(plumber.pid, stop)
+        self.assert_runs_on(target)
+        self.assertLess(time.monotonic() - frozen_at, self.MAX_PAUSE + self.LATENESS)
+        self.assertEqual(holding.states(plumber.pid), {"T"})
+
+        run = self.thaw(plumber)
+        self.assertEqual((run.status, run.json()["code"]), (2, "pause_over_budget"), run)
+        self.assertIn("--max-pause", run.json()["message"])
+
+    def test_sigstop(self):
+        self.check(signal.SIGSTOP, helper_too=False)
+
+    def test_sigstop_of_the_helper_too(self):
+        self.check(signal.SIGSTOP, helper_too=True)
+
+    def test_control_z(self):
+        self.check(signal.SIGTSTP, helper_too=True)
+
+    def test_scan_is_discarded_if_the_helper_is_killed(self):
+        target = self.start(harness.build("threads.c"), "busy", "ballast")
+        plumber, helper = self.freeze_mid_hold(target, "--json")
+        self.assertEqual(os.getpgid(helper), plumber.pid)
+        os.kill(helper, signal.SIGKILL)
+        self.assert_runs_on(target)
+        run = self.thaw(plumber)
+        self.assertEqual((run.status, run.json()["code"]), (2, "hold_lost"), run)
+
+
+@harness.libc_independent
+class KilledPlumber(holding.HoldCase):
+    timeout = 240
+    KILLS = 5000 if harness.SOAK else 500
+
+    def test_target_survives_kills_at_random_instants(self):
+        target = self.start(harness.build("threads.c"), "busy")
+        scans = [harness.plumber(*target.source, "--json").json()["scan"] for _ in range(5)]
+        pause = min(scan["pause_ms"] for scan in scans) / 1000
+        began = time.monotonic()
+        harness.plumber(*target.source)
+        whole = time.monotonic() - began
+
+        chance = random.Random(2)
+        inside = 0
+        for _ in range(self.KILLS):
+            # The hold is a small part of a run, so every other kill takes aim at it.
+            aimed, whole_tree = chance.random() < 0.5, chance.random() < 0.5
+            delay = chance.random() * (pause if aimed else whole)
+            with harness.spawn_plumber(*target.source, start_new_session=True) as plumber:
+                if aimed:
+                    holding.await_hold(target.pid, plumber)
+                time.sleep(delay)
+                if plumber.returncode is None:
+                    inside += holding.tracer(target.pid) != 0
+                    (os.killpg if whole_tree else os.kill)(plumber.pid, signal.SIGKILL)
+                harness.finish(plumber)  # the helper has the pipes too, so this waits for it
+            self.assert_runs_on(target)
+
+        print(f"     {inside} of {self.KILLS} kills landed inside the hold", flush=True)
+        self.assertGreater(inside, self.KILLS // 20)
+        self.assert_truth(target)
+
+
+@harness.libc_independent
+class Budgets(holding.HoldCase):
+    def assert_refused_untouched(self, code, option, value):
+        target = self.start(harness.build("threads.c"), "idle", "ballast")
+        before = holding.context_switches(target.pid)
+        self.assertIn(option, self.assert_refused(code, *target.source, option, value))
+        self.assertEqual(holding.context_switches(target.pid), before)
+
+        self.assert_truth(target)
+        self.assertGreater(holding.context_switches(target.pid), before)
+
+    def test_pause_is_refused_before_the_target_is_touched(self):
+        self.assert_refused_untouched("pause_over_budget", "--max-pause", "250us")
+
+    def test_memory_is_refused_before_the_target_is_touched(self):
+        self.assert_refused_untouched("memory_over_budget", "--max-memory", "64K")
+
+    def test_memory_overrun_releases_the_target(self):
+        """No estimate can know that every word is a pointer, so some budget runs out midway."""
+        target = self.start(harness.build("footprint.c"), "all-pointers")
+        overruns = 0
+        for mebibytes in (2 ** power for power in range(10)):
+            before = holding.context_switches(target.pid)
+            run = harness.plumber(*target.source, "--json", "--max-memory", f"{mebibytes}M",
+                                  status=(0, 2))
+            if run.status == 0:
+                break
+            self.assertEqual(run.json()["code"], "memory_over_budget")
+            self.assertIn("--max-memory", run.json()["message"])
+            overruns += holding.context_switches(target.pid) > before
+            self.assert_runs_on(target)
+        self.assertEqual(run.status, 0, run)
+        self.assertGreater(overruns, 0)
