@@ -35,6 +35,11 @@ struct mapping {
 /* Sorted and disjoint. */
 typedef VEC(struct mapping) mapping_vec;
 
+/* The flags that the kernel's name for a mapping implies. Cuts " (deleted)" off it. */
+uint32_t mapping_classify_name(char *path);
+/* Whether a private mapping of this name has no file behind it after all. */
+bool mapping_name_is_anonymous(const char *path);
+
 const struct mapping *mappings_find(const mapping_vec *mappings, uint64_t address);
 void mappings_free(mapping_vec *mappings);
 
@@ -42,6 +47,13 @@ void mappings_free(mapping_vec *mappings);
 static inline bool mapping_is_anonymous(const struct mapping *mapping)
 {
 	return !(mapping->flags & (MAPPING_FILE | MAPPING_SHARED | MAPPING_DEVICE));
+}
+
+/* A core does not name the memory that brk gives, but that lies far below what mmap does. */
+static inline bool mapping_may_be_break(const struct mapping *mapping)
+{
+	return strcmp(mapping->path, "[heap]") == 0 ||
+	       (!*mapping->path && mapping->range.start < ADDRESS_LIMIT / 4 * 3);
 }
 
 /* Whether all of `range` lies in anonymous mappings, whatever their protection. */

@@ -110,7 +110,8 @@ static bool recall(const module_vec *known, const struct mapping *first, struct 
 {
 	const struct module *same = modules_find(known, first->range.start);
 
-	if (!same || same->range.start != first->range.start || strcmp(same->path, first->path) != 0)
+	if (!same || same->range.start != first->range.start ||
+	    strcmp(same->path, first->path) != 0)
 		return false;
 	*module = *same;
 	return true;

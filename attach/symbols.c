@@ -100,7 +100,8 @@ static const struct symbol *find_symbol(struct symbols *symbols, Dwfl_Module *mo
 		if (known->module == module)
 			table = known;
 	if (!table) {
-		if (!succeeded(vec_push(&symbols->tables, (struct symbol_table){ .module = module })))
+		if (!succeeded(
+			    vec_push(&symbols->tables, (struct symbol_table){ .module = module })))
 			return NULL;
 		table = vec_last(&symbols->tables);
 		if (!succeeded(read_table(table)))
@@ -196,7 +197,8 @@ struct linkage symbols_linkage(struct plumber_target *target, const struct modul
 		GElf_Shdr header;
 
 		if (gelf_getshdr(section, &header) && header.sh_type == SHT_DYNSYM) {
-			linkage = search_dynamic_symbols(elf, section, header.sh_link, names, count);
+			linkage =
+				search_dynamic_symbols(elf, section, header.sh_link, names, count);
 			break;
 		}
 	}

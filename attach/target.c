@@ -5,7 +5,7 @@
 #include "attach/base/clock.h"
 #include "attach/symbols.h"
 
-static void content_free(struct content *content)
+void content_free(struct content *content)
 {
 	vec_free(&content->written);
 	vec_free(&content->lost);

@@ -17,6 +17,8 @@ struct content {
 	range_vec omitted; /* cannot be read, and may just as well be empty */
 };
 
+void content_free(struct content *content);
+
 struct hold_options {
 	uint64_t max_pause_ns;
 	/*
@@ -64,7 +66,8 @@ struct plumber_target {
 	u64_vec auxv;	/* type and value in turn */
 	mapping_vec mappings;
 	module_vec modules;
-	struct symbols *symbols; /* read on first use */
+	struct symbols *symbols;     /* read on first use */
+	struct unwinding *unwinding; /* the one in progress, for libdw's callbacks */
 
 	/* These describe the latest hold. */
 	thread_vec threads;

@@ -52,6 +52,16 @@ uint64_t ranges_size(const range_vec *ranges)
 	return size;
 }
 
+uint64_t ranges_overlap_size(const range_vec *ranges, struct range range)
+{
+	uint64_t size = 0;
+
+	for (const struct range *run = ranges_from(ranges, range.start);
+	     run && run <= vec_last(ranges) && run->start < range.end; run++)
+		size += range_size(range_overlap(*run, range));
+	return size;
+}
+
 struct plumber_error *ranges_subtract(range_vec *ranges, const range_vec *holes)
 {
 	AUTO_VEC range_vec left = { 0 };

@@ -40,4 +40,6 @@ void ranges_normalise(range_vec *ranges);
 const struct range *ranges_from(const range_vec *ranges, uint64_t address);
 bool ranges_have(const range_vec *ranges, uint64_t address);
 uint64_t ranges_size(const range_vec *ranges);
+/* How many bytes of `range` are in the set. */
+uint64_t ranges_overlap_size(const range_vec *ranges, struct range range);
 struct plumber_error *ranges_subtract(range_vec *ranges, const range_vec *holes);

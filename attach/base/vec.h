@@ -15,27 +15,27 @@ typedef VEC(uint64_t) u64_vec;
 struct plumber_error *vec_make_room(void *items, size_t count, size_t *capacity, size_t item_size);
 
 /* Appends a value, and evaluates to an error or NULL. */
-#define vec_push(vec, ...)                                                                     \
-	({                                                                                     \
-		__typeof__(vec) const into = (vec);                                            \
-		struct plumber_error *const no_room = vec_make_room(                           \
-			&into->items, into->count, &into->capacity, sizeof(into->items[0]));   \
-		if (!no_room) {                                                                \
-			into->items[into->count] = (__VA_ARGS__);                              \
-			into->count++;                                                         \
-		}                                                                              \
-		no_room;                                                                       \
+#define vec_push(vec, ...)                                                                   \
+	({                                                                                   \
+		__typeof__(vec) const into = (vec);                                          \
+		struct plumber_error *const no_room = vec_make_room(                         \
+			&into->items, into->count, &into->capacity, sizeof(into->items[0])); \
+		if (!no_room) {                                                              \
+			into->items[into->count] = (__VA_ARGS__);                            \
+			into->count++;                                                       \
+		}                                                                            \
+		no_room;                                                                     \
 	})
 
-#define vec_for_each(item, vec)                                  \
-	for (__typeof__((vec)->items[0]) *item = (vec)->items;   \
+#define vec_for_each(item, vec)                                \
+	for (__typeof__((vec)->items[0]) *item = (vec)->items; \
 	     item && item < (vec)->items + (vec)->count; item++)
 
 #define vec_last(vec) (&(vec)->items[(vec)->count - 1])
 
-#define vec_sort(vec, compare)                                                       \
-	do {                                                                         \
-		if ((vec)->count > 1)                                                \
+#define vec_sort(vec, compare)                                                               \
+	do {                                                                                 \
+		if ((vec)->count > 1)                                                        \
 			qsort((vec)->items, (vec)->count, sizeof((vec)->items[0]), compare); \
 	} while (0)
 
@@ -47,7 +47,8 @@ void vec_free(void *vec);
  * Among items that begin with a uint64_t key and are sorted by it, counts those whose key is
  * at most `key`. So the item that may contain an address is the one before that count.
  */
-#define vec_count_upto(vec, key) count_upto((vec)->items, (vec)->count, sizeof((vec)->items[0]), key)
+#define vec_count_upto(vec, key) \
+	count_upto((vec)->items, (vec)->count, sizeof((vec)->items[0]), key)
 
 static inline size_t count_upto(const void *items, size_t count, size_t item_size, uint64_t key)
 {

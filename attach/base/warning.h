@@ -20,7 +20,7 @@ typedef VEC(struct warning) warning_vec;
 
 /* `code` is a string literal that scripts depend on. plumber(1) lists them. */
 struct plumber_error *warning_add(warning_vec *warnings, const char *code, enum impact impact,
-			   uint64_t bytes, const char *format, ...) PRINTF_LIKE(5);
+				  uint64_t bytes, const char *format, ...) PRINTF_LIKE(5);
 struct plumber_error *warnings_append(warning_vec *warnings, const warning_vec *more);
 enum impact warnings_worst(const warning_vec *warnings);
 void warnings_free(warning_vec *warnings);

@@ -1,0 +1,33 @@
+/* Why a process cannot be attached to. The kernel says only EPERM, for a dozen reasons. */
+#pragma once
+
+#include "attach/base/error.h"
+
+#define TASK_NAME_SIZE 16
+
+struct access_facts {
+	pid_t pid;
+	bool exists, zombie, kernel_thread;
+	pid_t tracer;
+	char tracer_name[TASK_NAME_SIZE];
+	uid_t owner;
+	bool same_user; /* all its user and group ids are ours */
+	bool dumpable;
+	bool we_are_root, we_may_trace; /* the latter is CAP_SYS_PTRACE */
+	unsigned yama_scope;
+};
+
+/* The fields of /proc/PID/stat that are used. */
+struct task_stat {
+	char state;
+	bool kernel_thread, forked;
+	uint64_t start_ticks;
+};
+
+bool task_stat_read(int task_dir, struct task_stat *stat);
+
+struct access_facts access_gather(pid_t pid, pid_t tid);
+/* The likeliest cause of a refusal, with its remedy. */
+struct plumber_error *access_explain(const struct access_facts *facts) RETURNS_ERROR;
+/* Both, for the thread `tid` of the process `pid`. */
+struct plumber_error *access_refused(pid_t pid, pid_t tid) RETURNS_ERROR;

@@ -1,0 +1,235 @@
+/* Holding a process, from the side of the helper's parent. */
+#include <errno.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "attach/base/clock.h"
+#include "attach/base/file.h"
+#include "attach/base/units.h"
+#include "attach/live/access.h"
+#include "attach/live/process.h"
+#include "attach/live/tracer.h"
+
+/* For threads that start during the hold. Slots that stay empty cost nothing. */
+#define SPARE_SLOTS 32768
+/* The longest that threads are given to reach a better place to stop. */
+#define SETTLE_LIMIT (250 * MILLISECOND)
+#define PAUSE_LIMIT (SECOND * 3600 * 24 * 365)
+
+static struct plumber_error *start_helper(struct process *process)
+{
+	struct hold *hold = &process->hold;
+	sigset_t all, before;
+	int sockets[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) < 0)
+		return error_new(ERROR_SYSTEM, "cannot create a socket: %m; check ulimit -n");
+
+	/* Not fork(): the caller is to see no SIGCHLD, and its atfork handlers are not to run. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	const long helper = syscall(SYS_clone, 0, NULL, NULL, NULL, 0);
+	if (helper == 0) {
+		close(sockets[0]);
+		tracer_main(hold->board, process->dir, sockets[1]);
+	}
+
+	struct plumber_error *error = NULL;
+	if (helper < 0) {
+		error = error_new(ERROR_SYSTEM, "cannot start a process: %m; check ulimit -u");
+		close(sockets[0]);
+	} else {
+		hold->helper = (pid_t)helper;
+		hold->socket = sockets[0];
+	}
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	close(sockets[1]);
+	return error;
+}
+
+static void send_command(const struct hold *hold, enum tracer_command command)
+{
+	const char byte = (char)command;
+
+	send(hold->socket, &byte, 1, MSG_NOSIGNAL);
+}
+
+/* False if the helper has ended instead. */
+static bool await_turn(const struct hold *hold)
+{
+	char byte;
+
+	return TEMP_FAILURE_RETRY(recv(hold->socket, &byte, 1, 0)) == 1;
+}
+
+/* The kernel's io_uring and vhost workers are listed as threads, but run no program code. */
+static bool runs_program(const struct slot *slot)
+{
+	return slot->state == SLOT_STUCK ||
+	       (slot->state == SLOT_STOPPED && slot->thread.registers.rip);
+}
+
+static void read_stack_tip(const struct process *process, struct thread *thread)
+{
+	memset(thread->stack_tip, 0, sizeof(thread->stack_tip));
+	read_at(process->mem, thread->stack_tip, sizeof(thread->stack_tip), thread->registers.rsp);
+}
+
+/* Returns whether any thread should run on. */
+static bool choose_threads(struct process *process, const struct hold_options *options,
+			   unsigned round)
+{
+	struct board *board = process->hold.board;
+	bool any = false;
+
+	for (struct slot *slot = board->slots; slot < board->slots + board->count; slot++) {
+		slot->run_on = false;
+		if (slot->state != SLOT_STOPPED || !runs_program(slot))
+			continue;
+		if (slot->fresh)
+			read_stack_tip(process, &slot->thread);
+		slot->fresh = false;
+		slot->run_on = !slot->job_stopped && options->should_run_on &&
+			       options->should_run_on(options->context, &slot->thread, round);
+		any |= slot->run_on;
+	}
+	return any;
+}
+
+static bool settle(struct process *process, const struct hold_options *options)
+{
+	const struct hold *hold = &process->hold;
+	const uint64_t limit = min_u64(SETTLE_LIMIT, hold->max_pause_ns / 4);
+
+	for (unsigned round = 0; await_turn(hold); round++) {
+		if (!choose_threads(process, options, round) ||
+		    clock_now() - hold->board->held_at > limit)
+			return true;
+		send_command(hold, TRACER_RUN_ON);
+	}
+	return false;
+}
+
+static struct plumber_error *observe(struct process *process)
+{
+	struct plumber_target *target = &process->target;
+	const struct board *board = process->hold.board;
+
+	target->deadline = board->held_at + board->max_pause_ns;
+	for (const struct slot *slot = board->slots; slot < board->slots + board->count; slot++) {
+		if (!runs_program(slot))
+			continue;
+		if (slot->state == SLOT_STOPPED) {
+			TRY(vec_push(&target->threads, slot->thread));
+			continue;
+		}
+		TRY(vec_push(&target->threads, (struct thread){ .tid = slot->thread.tid }));
+		TRY(warning_add(&target->warnings, "thread_not_stopped", IMPACT_ROOTS_MISSING, 0,
+				"thread %d is in an uninterruptible sleep (vfork, or a slow disk), "
+				"so its registers could not be read; scan again later",
+				slot->thread.tid));
+	}
+	if (!target->threads.count)
+		return process_gone(process);
+	TRY(process_use_thread(process, target->threads.items[0].tid));
+	TRY(maps_update(process, false));
+	return kernel_roots_read(process);
+}
+
+struct plumber_error *hold_begin(struct plumber_target *target, const struct hold_options *options)
+{
+	struct process *process = process_of(target);
+	struct hold *hold = &process->hold;
+	const size_t capacity = process->thread_count + SPARE_SLOTS;
+
+	target->threads.count = 0;
+	warnings_free(&target->warnings);
+	process->swapped_in = 0;
+
+	hold->max_pause_ns = min_u64(options->max_pause_ns, PAUSE_LIMIT);
+	hold->board_size = sizeof(struct board) + capacity * sizeof(struct slot);
+	hold->board = mmap(NULL, hold->board_size, PROT_READ | PROT_WRITE,
+			   MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	if (hold->board == MAP_FAILED)
+		return error_no_memory();
+	hold->board->pid = target->pid;
+	hold->board->max_pause_ns = hold->max_pause_ns;
+	hold->board->capacity = capacity;
+
+	struct plumber_error *error = start_helper(process);
+	if (error) {
+		munmap(hold->board, hold->board_size);
+		return error;
+	}
+	if (!settle(process, options))
+		return hold_end(target) ?: process_gone(process);
+	error = observe(process);
+	return error ? target_release(target, error) : NULL;
+}
+
+static struct plumber_error *explain(const struct process *process, const struct board *board)
+{
+	const pid_t pid = process->target.pid;
+
+	switch (board->outcome) {
+	case TRACER_RELEASED:
+		return NULL;
+	case TRACER_REFUSED:
+		return access_refused(pid, board->refused_tid);
+	case TRACER_NO_TARGET:
+		return process_gone(process);
+	case TRACER_CROWDED:
+		return error_new(ERROR_TOO_LARGE,
+				 "process %d started over %d threads while it was being stopped; "
+				 "scan it when it is calmer",
+				 pid, SPARE_SLOTS);
+	case TRACER_NO_TIMER:
+		return error_new(ERROR_SYSTEM, "cannot create the timer that bounds the pause, so "
+					       "the target was left alone; check ulimit -i");
+	case TRACER_DIED:
+		if (!board->held_at || clock_now() - board->held_at < board->max_pause_ns)
+			return error_new(ERROR_HOLD_LOST,
+					 "the helper that held process %d was killed, which "
+					 "released it unharmed; scan again",
+					 pid);
+		break;
+	case TRACER_EXPIRED:
+		break;
+	}
+	return error_new(ERROR_MAX_PAUSE,
+			 "process %d was released unfinished when the pause reached %s; "
+			 "raise --max-pause if the service can bear it",
+			 pid, duration_text(board->max_pause_ns).text);
+}
+
+struct plumber_error *hold_end(struct plumber_target *target)
+{
+	struct process *process = process_of(target);
+	struct hold *hold = &process->hold;
+
+	if (!hold->helper)
+		return NULL;
+
+	/* Work that gave up at the deadline is void, even if the helper has not noticed yet. */
+	const bool alive = process_alive(process), overdue = target_overdue(target);
+	send_command(hold, TRACER_RELEASE);
+	TEMP_FAILURE_RETRY(waitpid(hold->helper, NULL, __WALL));
+	if (overdue)
+		hold->board->outcome = TRACER_EXPIRED;
+
+	struct plumber_error *error = alive ? explain(process, hold->board) : process_gone(process);
+	target->pause_ns = hold->board->released_at - hold->board->held_at;
+	target->deadline = 0;
+	close(hold->socket);
+	munmap(hold->board, hold->board_size);
+	*hold = (struct hold){ 0 };
+
+	if (error || !process->swapped_in)
+		return error;
+	return warning_add(&target->warnings, "swapped_in", IMPACT_NONE, process->swapped_in,
+			   "reading the target brought %s of it back from swap",
+			   size_text(process->swapped_in).text);
+}

@@ -1,0 +1,117 @@
+/* /proc/PID/maps and smaps. */
+#include <ctype.h>
+#include <fcntl.h>
+#include <sys/sysmacros.h>
+
+#include "attach/base/file.h"
+#include "attach/live/process.h"
+
+/* What only smaps tells. */
+#define DETAIL_FLAGS ((uint32_t)(MAPPING_DEVICE | MAPPING_NEVER_WRITTEN | MAPPING_USER_PAGED))
+
+static uint32_t classify(const char *permissions, char *path, uint64_t inode)
+{
+	const uint32_t by_name = mapping_classify_name(path);
+	const bool shared = permissions[3] == 's';
+	const bool file = shared || (inode && !mapping_name_is_anonymous(path));
+
+	return (permissions[0] == 'r' ? MAPPING_READ : 0U) |
+	       (permissions[1] == 'w' ? MAPPING_WRITE : 0U) |
+	       (permissions[2] == 'x' ? MAPPING_EXECUTE : 0U) | (shared ? MAPPING_SHARED : 0U) |
+	       (file ? MAPPING_FILE : 0U) | by_name |
+	       (strcmp(path, "[stack]") == 0 ? MAPPING_MAIN_STACK : 0U);
+}
+
+/* The one character that the kernel escapes in a path. */
+static void unescape_newlines(char *path)
+{
+	for (char *escape; (escape = strstr(path, "\\012")); path = escape + 1) {
+		*escape = '\n';
+		memmove(escape + 1, escape + 4, strlen(escape + 4) + 1);
+	}
+}
+
+/* start-end permissions offset major:minor inode path */
+static struct plumber_error *parse_mapping(char *line, mapping_vec *mappings)
+{
+	struct mapping mapping = { 0 };
+
+	mapping.range.start = strtoull(line, &line, 16);
+	mapping.range.end = strtoull(line + 1, &line, 16);
+	const char *permissions = line + 1;
+	mapping.offset = strtoull(permissions + 4, &line, 16);
+	const unsigned major = (unsigned)strtoul(line, &line, 16);
+	mapping.device = makedev(major, (unsigned)strtoul(line + 1, &line, 16));
+	mapping.inode = strtoull(line, &line, 10);
+
+	char *path = line + strspn(line, " ");
+	unescape_newlines(path);
+	mapping.flags = classify(permissions, path, mapping.inode);
+
+	/* The list of a running process can repeat what changed while it was being read. */
+	while (mappings->count && vec_last(mappings)->range.end > mapping.range.start)
+		free(mappings->items[--mappings->count].path);
+	TRY(vec_push(mappings, mapping));
+	vec_last(mappings)->path = strdup(path);
+	return vec_last(mappings)->path ? NULL : error_no_memory();
+}
+
+static void parse_detail(const char *line, struct mapping *mapping)
+{
+	const uint64_t bytes = strtoull(line + strcspn(line, " "), NULL, 10) * KIB;
+
+	if (starts_with(line, "Swap:")) {
+		mapping->swapped_bytes = bytes;
+		mapping->private_bytes += bytes;
+	} else if (starts_with(line, "Anonymous:") || strstr(line, "_Hugetlb:")) {
+		mapping->private_bytes += bytes;
+	} else if (starts_with(line, "VmFlags:")) {
+		if (strstr(line, " io") || strstr(line, " pf"))
+			mapping->flags |= MAPPING_DEVICE;
+		if ((mapping->flags & MAPPING_SHARED) && !strstr(line, " mw"))
+			mapping->flags |= MAPPING_NEVER_WRITTEN;
+		if (strstr(line, " um"))
+			mapping->flags |= MAPPING_USER_PAGED;
+	}
+}
+
+static void inherit_details(mapping_vec *mappings, const mapping_vec *earlier)
+{
+	vec_for_each(mapping, mappings) {
+		const struct mapping *before = mappings_find(earlier, mapping->range.start);
+
+		if (!before || before->inode != mapping->inode ||
+		    (before->flags & ~DETAIL_FLAGS) != (mapping->flags & ~DETAIL_FLAGS))
+			continue;
+		mapping->flags |= before->flags & DETAIL_FLAGS;
+		mapping->private_bytes = before->private_bytes;
+		mapping->swapped_bytes = before->swapped_bytes;
+	}
+}
+
+struct plumber_error *maps_update(struct process *process, bool detailed)
+{
+	const int fd =
+		openat(process->thread_dir, detailed ? "smaps" : "maps", O_RDONLY | O_CLOEXEC);
+	CLEANUP(fclosep) FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
+	CLEANUP(mappings_free) mapping_vec mappings = { 0 };
+	AUTO_FREE char *line = NULL;
+	size_t capacity = 0;
+
+	while (file && getline(&line, &capacity, file) > 0) {
+		line[strcspn(line, "\n")] = '\0';
+		if (!isupper((unsigned char)line[0]))
+			TRY(parse_mapping(line, &mappings));
+		else if (mappings.count)
+			parse_detail(line, vec_last(&mappings));
+	}
+	if (!mappings.count || !feof(file))
+		return process_gone(process);
+	if (!detailed)
+		inherit_details(&mappings, &process->target.mappings);
+
+	const mapping_vec earlier = process->target.mappings;
+	process->target.mappings = mappings;
+	mappings = earlier;
+	return NULL;
+}

@@ -1,0 +1,139 @@
+/*
+ * Reading a process without changing it. The way depends on the page:
+ *
+ *   its own           process_vm_readv, the fastest
+ *   shared with kin   /proc/PID/mem, because the other would make it a private copy
+ *   absent, private   it is zero, and reading it would grow the page tables
+ *   absent, of a file from the file, because reading it would add to the target's RSS
+ */
+#include <sys/auxv.h>
+#include <sys/uio.h>
+
+#include "attach/base/file.h"
+#include "attach/live/pagemap.h"
+#include "attach/live/process.h"
+
+#define PAGE_BATCH 128
+
+enum source {
+	FROM_OWN_PAGE,
+	FROM_SHARED_PAGE,
+	FROM_SWAP,
+	FROM_ZEROS,
+	FROM_FILE
+};
+
+static enum source source_of(const struct mapping *mapping, uint64_t entry)
+{
+	if (entry & PAGEMAP_GUARD)
+		return FROM_ZEROS;
+	if (entry & PAGEMAP_SWAPPED)
+		return FROM_SWAP;
+	if (!(entry & PAGEMAP_PRESENT))
+		return mapping->flags & MAPPING_FILE ? FROM_FILE : FROM_ZEROS;
+	return entry & PAGEMAP_EXCLUSIVE ? FROM_OWN_PAGE : FROM_SHARED_PAGE;
+}
+
+static size_t copy_from(pid_t tid, uint64_t address, void *buffer, size_t size)
+{
+	const struct iovec here = { buffer, size }, there = { (void *)(uintptr_t)address, size };
+	const ssize_t got = process_vm_readv(tid, &here, 1, &there, 1, 0);
+
+	return got < 0 ? 0 : (size_t)got;
+}
+
+static size_t read_own(const struct process *process, uint64_t address, char *buffer, size_t size)
+{
+	/* Only while it is held is the id sure to be the target's. Protected pages fall through. */
+	const size_t got =
+		process->hold.helper ? copy_from(process->tid, address, buffer, size) : 0;
+
+	return got + read_at(process->mem, buffer + got, size - got, address + got);
+}
+
+static size_t read_swapped(struct process *process, const struct mapping *mapping, uint64_t address,
+			   char *buffer, size_t size)
+{
+	const size_t got = read_at(process->mem, buffer, size, address);
+
+	if (mapping->swapped_bytes) {
+		process->swapped_in += got;
+		return got;
+	}
+	/* Linux 6.13 and 6.14 show a guard page as swapped, with no flag of its own. */
+	memset(buffer + got, 0, size - got);
+	return size;
+}
+
+static size_t read_file(struct process *process, const struct mapping *mapping, uint64_t address,
+			char *buffer, size_t size)
+{
+	AUTO_CLOSE const int fd = backing_open(&process->target, mapping);
+
+	if (fd < 0)
+		return 0;
+
+	/* Past the end of the file, the rest of its last page is zero. */
+	const size_t got =
+		read_at(fd, buffer, size, mapping->offset + address - mapping->range.start);
+	const size_t padded = got ? min_u64(align_up(address + got, PAGE) - address, size) : 0;
+	memset(buffer + got, 0, padded - got);
+	return padded;
+}
+
+static size_t read_run(struct process *process, const struct mapping *mapping, enum source source,
+		       uint64_t address, char *buffer, size_t size)
+{
+	switch (source) {
+	case FROM_OWN_PAGE:
+		return read_own(process, address, buffer, size);
+	case FROM_SHARED_PAGE:
+		return read_at(process->mem, buffer, size, address);
+	case FROM_SWAP:
+		return read_swapped(process, mapping, address, buffer, size);
+	case FROM_FILE:
+		return read_file(process, mapping, address, buffer, size);
+	case FROM_ZEROS:
+		break;
+	}
+	memset(buffer, 0, size);
+	return size;
+}
+
+size_t memory_read(struct plumber_target *target, const struct mapping *mapping, uint64_t address,
+		   void *buffer, size_t size)
+{
+	struct process *process = process_of(target);
+	const uint64_t end = address + size;
+	uint64_t entries[PAGE_BATCH];
+	uint64_t at = address;
+
+	/* The kernel gives every process the same one. */
+	if (strcmp(mapping->path, "[vdso]") == 0)
+		return copy_from(getpid(),
+				 getauxval(AT_SYSINFO_EHDR) + address - mapping->range.start,
+				 buffer, size);
+
+	while (at < end) {
+		const uint64_t first_page = align_down(at, PAGE);
+		const size_t count =
+			pagemap_read(process->pagemap, at, entries,
+				     min_u64(align_up(end - first_page, PAGE) / PAGE, PAGE_BATCH));
+		if (!count)
+			break;
+
+		for (size_t page = 0; page < count;) {
+			const enum source source = source_of(mapping, entries[page]);
+
+			while (++page < count && source_of(mapping, entries[page]) == source)
+				;
+
+			const uint64_t stop = min_u64(first_page + page * PAGE, end);
+			at += read_run(process, mapping, source, at,
+				       (char *)buffer + (at - address), stop - at);
+			if (at < stop)
+				return at - address;
+		}
+	}
+	return at - address;
+}

@@ -1,0 +1,93 @@
+#include "attach/live/pagemap.h"
+
+#include <sys/ioctl.h>
+
+#include "attach/base/file.h"
+
+#define ENTRY_BATCH 4096
+#define RUN_BATCH 256
+
+/* The interface of PAGEMAP_SCAN, which the headers of older systems lack. */
+struct scan_request {
+	uint64_t size, flags, start, end, walk_end, runs, run_count, max_pages;
+	uint64_t inverted, all_of, any_of, reported;
+};
+
+struct scan_run {
+	struct range range;
+	uint64_t categories;
+};
+
+#define SCAN_IOCTL _IOWR('f', 16, struct scan_request)
+enum {
+	IS_FILE = 1 << 2,
+	IS_PRESENT = 1 << 3,
+	IS_SWAPPED = 1 << 4,
+	IS_ZERO_PAGE = 1 << 5
+};
+
+static struct plumber_error *pagemap_failed(void)
+{
+	return error_new(ERROR_READ_FAILED,
+			 "cannot read the target's pagemap: %m; try again, or scan a core with -c");
+}
+
+size_t pagemap_read(int pagemap, uint64_t address, uint64_t *entries, size_t count)
+{
+	return read_at(pagemap, entries, count * WORD, address / PAGE * WORD) / WORD;
+}
+
+struct plumber_error *pagemap_find(int pagemap, struct range range, enum page_choice choice,
+				   range_vec *found)
+{
+	const uint64_t unwanted = PAGEMAP_GUARD | (choice == PAGES_PRIVATE ? PAGEMAP_FILE : 0);
+	uint64_t entries[ENTRY_BATCH];
+
+	for (uint64_t at = range.start; at < range.end;) {
+		const size_t count = pagemap_read(pagemap, at, entries,
+						  min_u64((range.end - at) / PAGE, ENTRY_BATCH));
+		if (!count)
+			return pagemap_failed();
+		for (size_t i = 0; i < count; i++, at += PAGE)
+			if ((entries[i] & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED)) &&
+			    !(entries[i] & unwanted))
+				TRY(ranges_add(found, (struct range){ at, at + PAGE }));
+	}
+	return NULL;
+}
+
+struct plumber_error *pagemap_scan(int pagemap, struct range range, enum page_choice choice,
+				   range_vec *found)
+{
+	const uint64_t unwanted = IS_ZERO_PAGE | (choice == PAGES_PRIVATE ? IS_FILE : 0);
+	struct scan_run runs[RUN_BATCH];
+
+	for (uint64_t at = range.start; at < range.end;) {
+		struct scan_request request = {
+			.size = sizeof(request),
+			.start = at,
+			.end = range.end,
+			.runs = (uintptr_t)runs,
+			.run_count = RUN_BATCH,
+			.inverted = unwanted,
+			.all_of = unwanted,
+			.any_of = IS_PRESENT | IS_SWAPPED,
+		};
+		const int count = ioctl(pagemap, SCAN_IOCTL, &request);
+
+		if (count < 0 || request.walk_end <= at)
+			return pagemap_failed();
+		for (int i = 0; i < count; i++)
+			TRY(ranges_add(found, runs[i].range));
+		/* Some kernels report an end that lies before the last run. */
+		at = max_u64(request.walk_end, count ? runs[count - 1].range.end : 0);
+	}
+	return NULL;
+}
+
+bool pagemap_can_scan(int pagemap)
+{
+	struct scan_request request = { .size = sizeof(request), .end = PAGE };
+
+	return ioctl(pagemap, SCAN_IOCTL, &request) >= 0;
+}

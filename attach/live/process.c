@@ -1,0 +1,233 @@
+/* Opening a process, and sizing it up, without stopping it. */
+#include "attach/live/process.h"
+
+#include <elf.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/utsname.h>
+
+#include "attach/base/clock.h"
+#include "attach/base/file.h"
+#include "attach/live/access.h"
+#include "attach/live/pagemap.h"
+
+#define AUXV_LIMIT 128
+
+/* What a pause costs besides reading memory. docs/performance.md has the method. */
+#define PAUSE_PER_THREAD (40 * MICROSECOND)
+#define PAUSE_PER_MAPPING (5 * MICROSECOND)
+#define PAUSE_PER_DESCRIPTOR (3 * MICROSECOND)
+
+bool process_alive(const struct process *process)
+{
+	char byte;
+
+	/* Nothing is mapped at 0, so this fails while there is memory and reads nothing after. */
+	return pread(process->mem, &byte, 1, 0) != 0;
+}
+
+struct plumber_error *process_gone(const struct process *process)
+{
+	return error_new(ERROR_TARGET_EXITED,
+			 "process %d exited or started another program during the scan; "
+			 "find its successor and scan that",
+			 process->target.pid);
+}
+
+static int open_task(pid_t tid)
+{
+	char path[32];
+
+	/* Unlike /proc/PID/task/TID, this unlisted name has map_files and timers. */
+	snprintf(path, sizeof(path), "/proc/%d", tid);
+	return open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+}
+
+struct plumber_error *process_use_thread(struct process *process, pid_t tid)
+{
+	closep(&process->thread_dir);
+	process->tid = tid;
+	process->thread_dir = open_task(tid);
+	return process->thread_dir < 0 ? process_gone(process) : NULL;
+}
+
+/* The oldest, since it is the least likely to exit under our feet. */
+static struct plumber_error *find_live_thread(struct process *process)
+{
+	CLEANUP(closedirp)
+	DIR *tasks = fdopendir(openat(process->dir, "task", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+
+	for (const struct dirent *entry; tasks && (entry = readdir(tasks));) {
+		const pid_t tid = (pid_t)strtol(entry->d_name, NULL, 10);
+		struct task_stat stat;
+
+		if (tid > 0 && succeeded(process_use_thread(process, tid)) &&
+		    task_stat_read(process->thread_dir, &stat) && stat.state != 'Z' &&
+		    stat.state != 'X')
+			return NULL;
+	}
+	return access_refused(process->target.pid, process->target.pid);
+}
+
+static struct plumber_error *read_auxv(struct process *process)
+{
+	AUTO_CLOSE const int fd = openat(process->thread_dir, "auxv", O_RDONLY | O_CLOEXEC);
+	uint64_t words[AUXV_LIMIT];
+	const size_t count = read_at(fd, words, sizeof(words), 0) / WORD;
+
+	for (size_t i = 0; i < count; i++)
+		TRY(vec_push(&process->target.auxv, words[i]));
+	if (count < 2)
+		return process_gone(process);
+	/* A 32-bit vector packs a type and its value into each of these words. */
+	if (words[0] >> 32 || words[2 % count] >> 32)
+		return error_new(ERROR_UNSUPPORTED_ARCH,
+				 "process %d is a 32-bit program; plumber reads only x86-64 ones",
+				 process->target.pid);
+	return NULL;
+}
+
+static void read_identity(struct process *process, const struct task_stat *stat)
+{
+	struct plumber_target *target = &process->target;
+	AUTO_FREE char *system = read_text(AT_FDCWD, "/proc/stat");
+	struct utsname names;
+
+	target->exe = read_link(process->thread_dir, "exe");
+	if (uname(&names) == 0)
+		target->host = strdup(names.nodename);
+	if (system)
+		target->started = (time_t)(text_number(system, "btime", 10) +
+					   stat->start_ticks / (uint64_t)sysconf(_SC_CLK_TCK));
+
+	/* The link's text may end in " (deleted)", which would give one service two names. */
+	const struct module *program = target_main_module(target);
+	if (program && target->exe && starts_with(target->exe, program->path))
+		target->exe[strlen(program->path)] = '\0';
+}
+
+/* Follows a thread's id to its process, since top -H shows those. */
+static struct plumber_error *open_leader(struct process *process, pid_t id)
+{
+	AUTO_CLOSE const int dir = open_task(id);
+	AUTO_FREE char *status = read_text(dir, "status");
+
+	if (!status)
+		return access_refused(id, id);
+	process->target.pid = (pid_t)text_number(status, "Tgid:", 10);
+	if (process->target.pid == getpid())
+		return error_new(ERROR_USAGE,
+				 "a process cannot scan itself; scan it from another process");
+	if (text_number(status, "TracerPid:", 10))
+		return access_refused(process->target.pid, id);
+	process->dir = open_task(process->target.pid);
+	return NULL;
+}
+
+static struct plumber_error *attach(struct process *process, pid_t id)
+{
+	struct task_stat stat;
+
+	TRY(open_leader(process, id));
+	if (!task_stat_read(process->dir, &stat) || stat.kernel_thread)
+		return access_refused(process->target.pid, process->target.pid);
+	process->forked = stat.forked;
+	TRY(find_live_thread(process));
+
+	/* Opening this takes the same permission as attaching, and disturbs nothing. */
+	process->mem = openat(process->thread_dir, "mem", O_RDONLY | O_CLOEXEC);
+	if (process->mem < 0)
+		return access_refused(process->target.pid, process->tid);
+	process->pagemap = openat(process->thread_dir, "pagemap", O_RDONLY | O_CLOEXEC);
+	if (process->pagemap < 0)
+		return error_new(ERROR_SYSTEM,
+				 "cannot open /proc/%d/pagemap: %m; scan a core with -c instead",
+				 process->tid);
+	process->has_pagemap_scan = pagemap_can_scan(process->pagemap);
+
+	TRY(read_auxv(process));
+	TRY(maps_update(process, false));
+	TRY(modules_update(&process->target));
+	read_identity(process, &stat);
+	return NULL;
+}
+
+static struct plumber_error *measure_shared(struct plumber_target *target,
+					    const struct mapping *mapping, uint64_t *bytes)
+{
+	struct content content = { 0 };
+	struct plumber_error *error = survey_mapping(target, mapping, &content);
+
+	*bytes += ranges_size(&content.written);
+	content_free(&content);
+	return error;
+}
+
+static struct plumber_error *measure(struct plumber_target *target, struct workload *workload)
+{
+	struct process *process = process_of(target);
+
+	if (!process_alive(process))
+		return process_gone(process);
+	TRY(find_live_thread(process));
+	TRY(maps_update(process, true));
+
+	AUTO_FREE char *status = read_text(process->dir, "status");
+	if (!status)
+		return process_gone(process);
+	process->thread_count = text_number(status, "Threads:", 10);
+
+	*workload = (struct workload){
+		.pauses = true,
+		.fixed_pause_ns = process->thread_count * PAUSE_PER_THREAD +
+				  target->mappings.count * PAUSE_PER_MAPPING +
+				  descriptors_count(process) * PAUSE_PER_DESCRIPTOR,
+	};
+	vec_for_each(mapping, &target->mappings) {
+		if (mapping->flags & (MAPPING_DEVICE | MAPPING_NEVER_WRITTEN))
+			continue;
+		if (mapping->flags & MAPPING_SHARED)
+			TRY(measure_shared(target, mapping, &workload->bytes));
+		else
+			workload->bytes += mapping->private_bytes;
+	}
+	return NULL;
+}
+
+static void process_close(struct plumber_target *target)
+{
+	struct process *process = process_of(target);
+
+	plumber_error_free(hold_end(target));
+	closep(&process->dir);
+	closep(&process->thread_dir);
+	closep(&process->mem);
+	closep(&process->pagemap);
+}
+
+static const struct target_ops process_ops = {
+	.capture = "stop",
+	.read = memory_read,
+	.survey = survey_mapping,
+	.open_file = backing_open,
+	.measure = measure,
+	.hold = hold_begin,
+	.release = hold_end,
+	.close = process_close,
+};
+
+struct plumber_error *plumber_target_open_pid(pid_t pid, struct plumber_target **out)
+{
+	struct process *process = malloc(sizeof(*process));
+
+	if (!process)
+		return error_no_memory();
+	*process = (struct process){
+		.target.ops = &process_ops, .dir = -1, .thread_dir = -1, .mem = -1, .pagemap = -1
+	};
+
+	CLEANUP(target_closep) struct plumber_target *target = &process->target;
+	TRY(attach(process, pid));
+	*out = TAKE(target);
+	return NULL;
+}

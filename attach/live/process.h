@@ -1,0 +1,60 @@
+/* A running process as a target. Only the files of this folder see these. */
+#pragma once
+
+#include "attach/target.h"
+
+/* The parent's side of the helper that holds the threads. See tracer.h. */
+struct hold {
+	pid_t helper; /* 0 when the target is not held */
+	int socket;
+	struct board *board;
+	size_t board_size;
+	uint64_t max_pause_ns;
+};
+
+struct process {
+	struct plumber_target target;
+	int dir; /* /proc/PID, which cannot come to mean another process */
+	/* A main thread that has exited shows no memory, so that is read through a live thread. */
+	pid_t tid;
+	int thread_dir;
+	int mem, pagemap;
+	size_t thread_count;
+	bool forked; /* it inherited its heap, having never called exec */
+	bool has_pagemap_scan;
+	_Atomic uint64_t swapped_in;
+	struct hold hold;
+};
+
+static inline struct process *process_of(struct plumber_target *target)
+{
+	return (struct process *)target;
+}
+
+/* process.c */
+struct plumber_error *process_use_thread(struct process *process, pid_t tid);
+/* Whether the address space that was opened still exists. Exit and exec both end it. */
+bool process_alive(const struct process *process);
+struct plumber_error *process_gone(const struct process *process) RETURNS_ERROR;
+
+/* maps.c. `detailed` reads smaps, which takes too long for a pause. */
+struct plumber_error *maps_update(struct process *process, bool detailed);
+
+/* backing.c */
+int backing_open(struct plumber_target *target, const struct mapping *mapping);
+
+/* memory.c */
+size_t memory_read(struct plumber_target *target, const struct mapping *mapping, uint64_t address,
+		   void *buffer, size_t size);
+
+/* survey.c */
+struct plumber_error *survey_mapping(struct plumber_target *target, const struct mapping *mapping,
+				     struct content *content);
+
+/* kernel_roots.c */
+size_t descriptors_count(const struct process *process);
+struct plumber_error *kernel_roots_read(struct process *process);
+
+/* hold.c */
+struct plumber_error *hold_begin(struct plumber_target *target, const struct hold_options *options);
+struct plumber_error *hold_end(struct plumber_target *target);

@@ -1,0 +1,57 @@
+#include "attach/live/restart.h"
+
+#include <errno.h>
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
+
+/* The kernel's own code for "run it again, unless a signal handler has run". */
+#define ERESTARTNOHAND 514
+
+/* Newer than some systems' headers. */
+enum {
+	NR_IO_URING_ENTER = 426,
+	NR_EPOLL_PWAIT2 = 441
+};
+
+/* For these, EINTR means that nothing was done. For close, say, it does not. */
+static bool safe_to_repeat(long call)
+{
+	switch (call) {
+	case SYS_epoll_wait:
+	case SYS_epoll_pwait:
+	case NR_EPOLL_PWAIT2:
+	case SYS_rt_sigtimedwait:
+	case SYS_semop:
+	case SYS_semtimedop:
+	case SYS_io_getevents:
+	case NR_IO_URING_ENTER:
+	/* The rest fail only on a socket with a timeout. */
+	case SYS_accept:
+	case SYS_accept4:
+	case SYS_connect:
+	case SYS_read:
+	case SYS_readv:
+	case SYS_preadv2:
+	case SYS_recvfrom:
+	case SYS_recvmsg:
+	case SYS_recvmmsg:
+	case SYS_write:
+	case SYS_writev:
+	case SYS_pwritev2:
+	case SYS_sendto:
+	case SYS_sendmsg:
+	case SYS_sendmmsg:
+	case SYS_sendfile:
+	case SYS_splice:
+		return true;
+	default:
+		return false;
+	}
+}
+
+void restart_interrupted_call(struct thread *thread)
+{
+	if ((long)thread->registers.rax == -EINTR && safe_to_repeat(thread_syscall(thread)))
+		ptrace(PTRACE_POKEUSER, thread->tid, offsetof(struct user, regs.rax),
+		       (long)-ERESTARTNOHAND);
+}

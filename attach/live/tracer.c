@@ -1,0 +1,314 @@
+/* This runs in a bare clone of a threaded program: no malloc, no stdio, no locks. */
+#include "attach/live/tracer.h"
+
+#include <elf.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/ptrace.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+
+#include "attach/base/bits.h"
+#include "attach/base/clock.h"
+#include "attach/base/file.h"
+#include "attach/live/restart.h"
+
+/* Time to let go in good order before the timer does it by force. */
+#define RELEASE_GRACE (50 * MILLISECOND)
+#define STUCK_AFTER (100 * MILLISECOND)
+#define RUN_ON_TIME (20 * MICROSECOND)
+
+struct tracer {
+	struct board *board;
+	int dir, tasks, socket;
+	uint64_t deadline;
+	bool leader_dead; /* it stays listed, and counted, until the last thread exits */
+};
+
+static _Noreturn void finish(struct tracer *tracer, enum tracer_outcome outcome)
+{
+	struct board *board = tracer->board;
+
+	/*
+	 * The leader goes first. While it is traced, a signal that the program ignores is queued
+	 * all the same, and would interrupt a thread that is already running.
+	 */
+	for (struct slot *slot = board->slots; slot < board->slots + board->count; slot++)
+		if (slot->state == SLOT_STOPPED)
+			ptrace(PTRACE_DETACH, slot->thread.tid, NULL, (long)slot->signal);
+	board->released_at = clock_now();
+	board->outcome = outcome;
+	_exit(0);
+}
+
+static uint64_t time_left(struct tracer *tracer)
+{
+	const uint64_t now = clock_now();
+
+	if (now >= tracer->deadline)
+		finish(tracer, TRACER_EXPIRED);
+	return tracer->deadline - now;
+}
+
+static bool read_status(int dir, const char *path, char *text, size_t size)
+{
+	AUTO_CLOSE const int fd = openat(dir, path, O_RDONLY);
+	const size_t length = read_at(fd, text, size - 1, 0);
+
+	text[length] = '\0';
+	return length;
+}
+
+/* The letter that ps shows, with 'Z' for every kind of dead. */
+static char thread_state(const struct tracer *tracer, pid_t tid)
+{
+	char path[] = "0000000/status", text[256];
+	char *name = strchr(path, '/');
+
+	for (; tid; tid /= 10)
+		*--name = (char)('0' + tid % 10);
+
+	const char *state = read_status(tracer->tasks, name, text, sizeof(text))
+				    ? text_field(text, "State:")
+				    : NULL;
+	return state && *state != 'X' ? *state : (char)'Z';
+}
+
+static void seize(struct tracer *tracer, pid_t tid)
+{
+	struct board *board = tracer->board;
+
+	if (board->count == board->capacity)
+		finish(tracer, TRACER_CROWDED);
+	if (ptrace(PTRACE_SEIZE, tid, NULL, NULL) == 0) {
+		bitmap_set(board->seized, (uint64_t)tid);
+		board->slots[board->count++].thread.tid = tid;
+	} else if (thread_state(tracer, tid) != 'Z') {
+		board->refused_tid = tid;
+		finish(tracer, TRACER_REFUSED);
+	} else if (tid == board->pid) {
+		tracer->leader_dead = true;
+	}
+}
+
+/* All are seized before any is stopped, for the reason given in finish(). */
+static void interrupt_new_threads(struct tracer *tracer)
+{
+	struct board *board = tracer->board;
+	const size_t known = board->count;
+	_Alignas(struct dirent64) char listing[8192];
+	long size;
+
+	lseek(tracer->tasks, 0, SEEK_SET);
+	while ((size = syscall(SYS_getdents64, tracer->tasks, listing, sizeof(listing))) > 0) {
+		for (const char *at = listing; at < listing + size;) {
+			const long tid = strtol(at + offsetof(struct dirent64, d_name), NULL, 10);
+			unsigned short length;
+
+			if (tid > 0 && tid < TID_LIMIT &&
+			    !bitmap_test(board->seized, (uint64_t)tid))
+				seize(tracer, (pid_t)tid);
+			memcpy(&length, at + offsetof(struct dirent64, d_reclen), sizeof(length));
+			at += length;
+		}
+	}
+	for (size_t i = known; i < board->count; i++)
+		ptrace(PTRACE_INTERRUPT, board->slots[i].thread.tid, NULL, NULL);
+}
+
+static void take_registers(struct thread *thread)
+{
+	struct iovec vectors = { thread->vector_state, sizeof(thread->vector_state) };
+
+	thread->has_registers = ptrace(PTRACE_GETREGS, thread->tid, NULL, &thread->registers) == 0;
+	if (ptrace(PTRACE_GETREGSET, thread->tid, NT_X86_XSTATE, &vectors) < 0 &&
+	    ptrace(PTRACE_GETREGSET, thread->tid, NT_PRFPREG, &vectors) < 0)
+		vectors.iov_len = 0;
+	thread->vector_size = (uint32_t)vectors.iov_len;
+}
+
+static void note_stop(struct slot *slot, int status)
+{
+	const bool for_signal = status >> 8 != PTRACE_EVENT_STOP;
+
+	slot->state = SLOT_STOPPED;
+	slot->fresh = true;
+	slot->signal = for_signal ? status : 0;
+	slot->job_stopped = !for_signal && (status & 0xff) != SIGTRAP;
+	take_registers(&slot->thread);
+	/* At once, so that it holds however we end. A real SIGSTOP keeps its EINTR. */
+	if (!slot->job_stopped)
+		restart_interrupted_call(&slot->thread);
+}
+
+static void note_exit(struct tracer *tracer, struct slot *slot)
+{
+	const uint64_t tid = (uint64_t)slot->thread.tid;
+
+	slot->state = SLOT_GONE;
+	if (slot->thread.tid == tracer->board->pid)
+		tracer->leader_dead = true;
+	else
+		bitmap_clear(tracer->board->seized, tid, tid + 1);
+}
+
+static void poll_thread(struct tracer *tracer, struct slot *slot)
+{
+	const id_t tid = (id_t)slot->thread.tid;
+	siginfo_t event = { 0 };
+
+	/* WNOWAIT leaves a signal with the kernel, which delivers it even if we are killed. */
+	if (waitid(P_PID, tid, &event, WEXITED | WSTOPPED | WNOHANG | WNOWAIT | __WALL) < 0) {
+		note_exit(tracer, slot);
+	} else if (event.si_pid && event.si_code == CLD_TRAPPED) {
+		note_stop(slot, event.si_status);
+	} else if (event.si_pid) {
+		waitid(P_PID, tid, &event, WEXITED | WNOHANG | __WALL);
+		note_exit(tracer, slot);
+	}
+}
+
+/* Two kinds never report: a leader that exits before the others, and a thread in vfork. */
+static void look_at_straggler(struct tracer *tracer, struct slot *slot, uint64_t waited)
+{
+	const char state = thread_state(tracer, slot->thread.tid);
+
+	if (state == 'Z' && slot->thread.tid == tracer->board->pid)
+		note_exit(tracer, slot);
+	else if (state == 'D' && waited > min_u64(STUCK_AFTER, tracer->board->max_pause_ns / 4))
+		slot->state = SLOT_STUCK;
+}
+
+/* Returns how many threads are held. */
+static size_t await_stops(struct tracer *tracer)
+{
+	struct board *board = tracer->board;
+	const uint64_t since = clock_now();
+	bool quiet = false;
+	sigset_t child;
+
+	sigemptyset(&child);
+	sigaddset(&child, SIGCHLD);
+	for (;;) {
+		size_t in_state[SLOT_GONE + 1] = { 0 };
+
+		for (struct slot *slot = board->slots; slot < board->slots + board->count; slot++) {
+			if (slot->state == SLOT_STOPPING || slot->state == SLOT_STUCK)
+				poll_thread(tracer, slot);
+			if (slot->state == SLOT_STOPPING && quiet)
+				look_at_straggler(tracer, slot, clock_now() - since);
+			in_state[slot->state]++;
+		}
+		if (!in_state[SLOT_STOPPING])
+			return in_state[SLOT_STOPPED] + in_state[SLOT_STUCK];
+
+		const struct timespec patience =
+			to_timespec(min_u64(time_left(tracer), MILLISECOND));
+		quiet = sigtimedwait(&child, NULL, &patience) < 0;
+	}
+}
+
+/* Field 20 of /proc/PID/stat, which unlike status has a bounded length. */
+static size_t count_threads(const struct tracer *tracer)
+{
+	char text[1024];
+	const char *field =
+		read_status(tracer->dir, "stat", text, sizeof(text)) ? strrchr(text, ')') : NULL;
+
+	for (int number = 2; field && number < 20; number++)
+		field = strchr(field + 1, ' ');
+	return field ? strtoul(field, NULL, 10) : 0;
+}
+
+/* A listing can miss a thread when another exits, so only the kernel's own count is proof. */
+static void hold_all_threads(struct tracer *tracer)
+{
+	for (;; time_left(tracer)) {
+		const size_t held = await_stops(tracer);
+		const size_t total = count_threads(tracer);
+
+		if (total <= tracer->leader_dead)
+			finish(tracer, TRACER_NO_TARGET);
+		if (total == held + tracer->leader_dead)
+			return;
+
+		const size_t known = tracer->board->count;
+		interrupt_new_threads(tracer);
+		if (tracer->board->count == known)
+			clock_sleep(RUN_ON_TIME); /* one that is on its way out may need our core */
+	}
+}
+
+static void run_on(struct tracer *tracer)
+{
+	struct board *board = tracer->board;
+	struct slot *const end = board->slots + board->count;
+
+	for (struct slot *slot = board->slots; slot < end; slot++) {
+		if (slot->run_on) {
+			ptrace(PTRACE_CONT, slot->thread.tid, NULL, (long)slot->signal);
+			slot->state = SLOT_STOPPING;
+			slot->thread.has_registers = false;
+		}
+	}
+	clock_sleep(RUN_ON_TIME);
+	for (struct slot *slot = board->slots; slot < end; slot++)
+		if (slot->run_on)
+			ptrace(PTRACE_INTERRUPT, slot->thread.tid, NULL, NULL);
+}
+
+/* Gives the parent its turn. Its death reads as a request to release. */
+static char await_command(struct tracer *tracer)
+{
+	struct pollfd parent = { .fd = tracer->socket, .events = POLLIN };
+	char command = 0;
+
+	send(tracer->socket, &command, 1, MSG_NOSIGNAL);
+	for (;;) {
+		const struct timespec patience = to_timespec(time_left(tracer));
+
+		if (ppoll(&parent, 1, &patience, NULL) > 0)
+			return recv(tracer->socket, &command, 1, 0) == 1 ? command
+									 : (char)TRACER_RELEASE;
+	}
+}
+
+static bool arm_timer(uint64_t deadline)
+{
+	struct sigevent event = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL };
+	const struct itimerspec when = { .it_value = to_timespec(deadline + RELEASE_GRACE) };
+	int timer;
+
+	return syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, &timer) == 0 &&
+	       syscall(SYS_timer_settime, timer, TIMER_ABSTIME, &when, NULL) == 0;
+}
+
+_Noreturn void tracer_main(struct board *board, int dir, int socket)
+{
+	struct tracer tracer = { .board = board, .dir = dir, .socket = socket };
+	const struct sigaction by_default = { .sa_handler = SIG_DFL };
+
+	prctl(PR_SET_NAME, "plumber-hold");
+	prctl(PR_SET_TIMERSLACK, 1);
+	/* Threads just released would otherwise take our core while the rest still wait. */
+	setpriority(PRIO_PROCESS, 0, -20);
+	sigaction(SIGCHLD, &by_default, NULL); /* an ignored one would not wake us */
+	tracer.tasks = openat(dir, "task", O_RDONLY | O_DIRECTORY);
+
+	board->held_at = clock_now();
+	tracer.deadline = board->held_at + board->max_pause_ns;
+	if (!arm_timer(tracer.deadline))
+		finish(&tracer, TRACER_NO_TIMER);
+	for (;;) {
+		hold_all_threads(&tracer);
+		if (await_command(&tracer) == TRACER_RELEASE)
+			finish(&tracer, TRACER_RELEASED);
+		run_on(&tracer);
+	}
+}

@@ -1,0 +1,103 @@
+#include "attach/unwind.h"
+
+#include <elfutils/libdwfl.h>
+
+#include "attach/symbols.h"
+
+#define FRAME_LIMIT 100000
+/* _start makes its one call within this many bytes. */
+#define ENTRY_CODE_SIZE 64
+
+struct unwinding {
+	const struct thread *thread;
+	struct saved_memory memory;
+	unsigned frames;
+	uint64_t pc;
+	uint64_t highest_read, highest_in_frame;
+	bool turned_back;
+};
+
+static pid_t list_no_threads(Dwfl *session, void *argument, void **thread_argument)
+{
+	return 0;
+}
+
+static bool get_thread(Dwfl *session, pid_t tid, void *argument, void **thread_argument)
+{
+	*thread_argument = *(struct unwinding **)argument;
+	return true;
+}
+
+static bool read_word(Dwfl *session, Dwarf_Addr address, Dwarf_Word *word, void *argument)
+{
+	struct unwinding *unwinding = *(struct unwinding **)argument;
+
+	unwinding->highest_in_frame = max_u64(unwinding->highest_in_frame, address);
+	*word = unwinding->memory.word_at(unwinding->memory.context, address);
+	return true;
+}
+
+static bool set_registers(Dwfl_Thread *thread, void *argument)
+{
+	const struct user_regs_struct *r = &((struct unwinding *)argument)->thread->registers;
+	const Dwarf_Word in_dwarf_order[] = { r->rax, r->rdx, r->rcx, r->rbx, r->rsi, r->rdi,
+					      r->rbp, r->rsp, r->r8,  r->r9,  r->r10, r->r11,
+					      r->r12, r->r13, r->r14, r->r15, r->rip };
+
+	return dwfl_thread_state_registers(thread, 0, ARRAY_SIZE(in_dwarf_order), in_dwarf_order);
+}
+
+static int visit_frame(Dwfl_Frame *frame, void *argument)
+{
+	struct unwinding *unwinding = argument;
+
+	if (!dwfl_frame_pc(frame, &unwinding->pc, NULL))
+		return DWARF_CB_ABORT;
+	/* On one stack, each caller's frame lies above the last. */
+	if (unwinding->highest_in_frame && unwinding->highest_in_frame < unwinding->highest_read)
+		unwinding->turned_back = true;
+	unwinding->highest_read = max_u64(unwinding->highest_read, unwinding->highest_in_frame);
+	unwinding->highest_in_frame = 0;
+	return unwinding->turned_back || ++unwinding->frames > FRAME_LIMIT ? DWARF_CB_ABORT
+									   : DWARF_CB_OK;
+}
+
+/* glibc's clone and clone3 call the thread's function, and pass its result to exit. */
+static bool returns_into_clone(struct plumber_target *target, uint64_t pc)
+{
+	static const uint8_t move_rax_to_rdi[] = { 0x48, 0x89, 0xc7 };
+	uint8_t code[2 + sizeof(move_rax_to_rdi)];
+
+	return target_read_all(target, pc - 2, code, sizeof(code)) && code[0] == 0xff &&
+	       (code[1] & 0xf8) == 0xd0 && /* a call through a register */
+	       memcmp(code + 2, move_rax_to_rdi, sizeof(move_rax_to_rdi)) == 0;
+}
+
+enum unwind_end unwind_thread(struct plumber_target *target, const struct thread *thread,
+			      struct saved_memory memory)
+{
+	static const Dwfl_Thread_Callbacks callbacks = {
+		.next_thread = list_no_threads,
+		.get_thread = get_thread,
+		.memory_read = read_word,
+		.set_initial_registers = set_registers,
+	};
+	struct unwinding unwinding = { .thread = thread, .memory = memory };
+	Dwfl *session = symbols_session(target);
+
+	/* A session is attached once and for good, so it is told where to find the current work. */
+	if (!session || (dwfl_pid(session) < 0 &&
+			 !dwfl_attach_state(session, NULL, 1, &callbacks, &target->unwinding)))
+		return UNWIND_NO_FILE;
+	target->unwinding = &unwinding;
+	const int result = dwfl_getthread_frames(session, 1, visit_frame, &unwinding);
+	target->unwinding = NULL;
+
+	if (result == 0 && (unwinding.pc - target_auxv(target, AT_ENTRY) < ENTRY_CODE_SIZE ||
+			    returns_into_clone(target, unwinding.pc)))
+		return UNWIND_AT_THREAD_START;
+	vec_for_each(module, &target->modules)
+		if (!dwfl_addrmodule(session, module->range.start))
+			return UNWIND_NO_FILE;
+	return UNWIND_ELSEWHERE;
+}

@@ -1,0 +1,23 @@
+/* Following a thread's frames outwards through call frame information. */
+#pragma once
+
+#include "attach/target.h"
+
+enum unwind_end {
+	/* The frames lead straight up to where the thread began. */
+	UNWIND_AT_THREAD_START,
+	/* They end somewhere else, or change stacks on the way. */
+	UNWIND_ELSEWHERE,
+	/* They lead into a module whose file is not at hand. */
+	UNWIND_NO_FILE,
+};
+
+/* Memory as it was when the thread was held. Only the words that are pointers need be right. */
+struct saved_memory {
+	uint64_t (*word_at)(const void *context, uint64_t address);
+	const void *context;
+};
+
+/* The target need not be held any more. */
+enum unwind_end unwind_thread(struct plumber_target *target, const struct thread *thread,
+			      struct saved_memory memory);
