@@ -1,0 +1,151 @@
+#include "heapwalk/cells.h"
+
+#define SMALLEST_CELL 8
+/* A walk may add a few cells at a region's edges beyond those that its bytes account for. */
+#define SPARE_CELLS 8
+
+static size_t start_words(const struct region *region)
+{
+	return region_granule(region, region->range.end - 1) / 64 + 1;
+}
+
+static size_t cookie_bytes(uint64_t cells)
+{
+	return bitmap_words(2 * cells) * WORD;
+}
+
+struct plumber_error *cells_init(struct cells *cells, struct budget *budget)
+{
+	size_t words = 0;
+
+	vec_for_each(region, &cells->regions)
+		words += start_words(region);
+	TRY(reserve_whole(&cells->starts_memory, budget, words * sizeof(struct ranked_word)));
+
+	struct ranked_word *starts = cells->starts_memory.base;
+	vec_for_each(region, &cells->regions) {
+		region->starts = starts;
+		starts += start_words(region);
+	}
+
+	const uint64_t most = min_u64(words * 64 + cells->regions.count * SPARE_CELLS, CELL_LIMIT);
+	TRY(reserve_init(&cells->kinds_memory, budget, most));
+	TRY(reserve_init(&cells->cookies_memory, budget, cookie_bytes(most)));
+	cells->kinds = cells->kinds_memory.base;
+	cells->cookies = cells->cookies_memory.base;
+	return NULL;
+}
+
+struct plumber_error *cells_prepare(struct cells *cells, uint64_t bytes)
+{
+	const uint64_t most = cells->count + bytes / SMALLEST_CELL + SPARE_CELLS;
+
+	if (most > CELL_LIMIT)
+		return error_new(ERROR_TOO_LARGE,
+				 "the heap has over %u blocks, which is more than plumber can hold",
+				 CELL_LIMIT);
+	TRY(reserve_commit(&cells->kinds_memory, min_u64(most, cells->kinds_memory.capacity)));
+	return reserve_commit(&cells->cookies_memory,
+			      min_u64(cookie_bytes(most), cells->cookies_memory.capacity));
+}
+
+void cells_begin_region(struct cells *cells, struct region *region)
+{
+	region->first_cell = cells->count;
+}
+
+void cells_end_region(struct cells *cells, struct region *region)
+{
+	region->last_cell = cells->count;
+	cells->kinds[cells->count++] = CELL_INTERNAL;
+}
+
+COUNTS_BITS static void rank_starts(struct region *region)
+{
+	ranked_finish(region->starts, start_words(region), region->first_cell);
+}
+
+void cells_index(struct cells *cells)
+{
+	vec_for_each(region, &cells->regions)
+		rank_starts(region);
+}
+
+/* The word of the bitmap that holds a cell's bit. */
+static size_t word_of_cell(const struct region *region, uint32_t number)
+{
+	size_t low = 0, high = start_words(region);
+
+	while (high - low > 1) {
+		const size_t middle = low + (high - low) / 2;
+
+		*(region->starts[middle].rank <= number ? &low : &high) = middle;
+	}
+	return low;
+}
+
+static uint64_t select_start(const struct region *region, uint32_t number)
+{
+	const size_t word = word_of_cell(region, number);
+	uint64_t bits = region->starts[word].bits;
+
+	for (uint32_t skip = number - region->starts[word].rank; skip; skip--)
+		bits &= bits - 1;
+	return region_address(region, word * 64 + lowest_bit(bits));
+}
+
+/* Most blocks start in the word of the bitmap that `inside` falls in, or in the one before. */
+uint64_t region_cell_start(const struct region *region, uint32_t number, uint64_t inside)
+{
+	const uint64_t granule = region_granule(region, inside);
+	size_t word = granule / 64;
+	uint64_t earlier = region->starts[word].bits & (bit_mask(granule) * 2 - 1);
+
+	if (!earlier)
+		earlier = region->starts[--word].bits;
+	return earlier ? region_address(region, word * 64 + highest_bit(earlier))
+		       : select_start(region, number);
+}
+
+bool cells_find(const struct cells *cells, uint64_t address, struct cell *cell)
+{
+	const struct region *region = cells_region(cells, address);
+
+	if (!region)
+		return false;
+
+	const uint32_t number = region_cell(region, address);
+	*cell = (struct cell){ region, number, region_cell_start(region, number, address) };
+	return true;
+}
+
+struct cell cells_get(const struct cells *cells, uint32_t number)
+{
+	const struct region *region = cells->regions.items;
+
+	for (size_t count = cells->regions.count; count > 1; count -= count / 2)
+		if (region[count / 2].first_cell <= number)
+			region += count / 2;
+	return (struct cell){ region, number,
+			      number == region->last_cell ? region->range.end
+							  : select_start(region, number) };
+}
+
+uint32_t cells_before(const struct cells *cells, uint64_t address)
+{
+	const struct region *region = address ? cells_region_from(cells, address - 1) : NULL;
+
+	if (!region)
+		return 0;
+	if (address > region->range.end)
+		return region->last_cell + 1;
+	return region_cell(region, address - 1) + 1;
+}
+
+void cells_free(struct cells *cells)
+{
+	vec_free(&cells->regions);
+	reserve_free(&cells->starts_memory);
+	reserve_free(&cells->kinds_memory);
+	reserve_free(&cells->cookies_memory);
+}

@@ -1,0 +1,174 @@
+/*
+ * The table of blocks. An allocator's memory is a list of regions, and a region is tiled by
+ * cells: blocks, free or in use, and whatever lies between them. Cells are numbered in address
+ * order. One byte gives the kind of each, and one bit in a ranked bitmap its start, so an
+ * address becomes a number without a search.
+ */
+#pragma once
+
+#include "attach/base/bits.h"
+#include "attach/base/range.h"
+#include "attach/base/reserve.h"
+
+#define CELL_LIMIT (UINT32_C(1) << 30)
+/* The granule shift of a region that is a single block. */
+#define SOLE_CELL_SHIFT 47
+
+enum cell_kind {
+	CELL_USED,
+	CELL_UNSURE, /* looks used, but may not be a block of the program's: never call it leaked */
+	CELL_FREE,
+	CELL_INTERNAL, /* the allocator's own */
+	CELL_FOREIGN,  /* not understood as blocks, so whatever it points to is alive */
+	CELL_KINDS,
+};
+
+struct region {
+	struct range range;
+	uint8_t shift;	  /* cells start at multiples of 1 << shift from range.start */
+	uint8_t header;	  /* the allocator's own links point this far before a block */
+	uint8_t overhead; /* bytes at the end of each cell that the program may not use */
+	uint32_t tag;	  /* for the allocator's own use */
+
+	struct ranked_word *starts;
+	/* The last cell is an empty one at range.end, which has no bit. */
+	uint32_t first_cell, last_cell;
+};
+
+struct cells {
+	VEC(struct region) regions; /* sorted and disjoint */
+	uint32_t count;
+	uint8_t *kinds;
+	uint64_t *cookies; /* two bits a cell: its first, or second, word could count an array */
+	struct reserve starts_memory, kinds_memory, cookies_memory;
+};
+
+struct cell {
+	const struct region *region;
+	uint32_t number;
+	uint64_t start;
+};
+
+/* Sets the table up for its regions. */
+struct plumber_error *cells_init(struct cells *cells, struct budget *budget);
+/* Makes room for the cells that can start in the next `bytes` bytes. */
+struct plumber_error *cells_prepare(struct cells *cells, uint64_t bytes);
+void cells_begin_region(struct cells *cells, struct region *region);
+void cells_end_region(struct cells *cells, struct region *region);
+/* Makes the lookups below work, once every region has ended. */
+void cells_index(struct cells *cells);
+void cells_free(struct cells *cells);
+
+static inline uint32_t cells_add(struct cells *cells, const struct region *region, uint64_t start,
+				 enum cell_kind kind)
+{
+	const uint32_t number = cells->count++;
+
+	ranked_set(region->starts, (start - region->range.start) >> region->shift);
+	cells->kinds[number] = (uint8_t)kind;
+	return number;
+}
+
+/*
+ * new[] stores the number of elements just before them, 8 or 16 bytes into the block. Whether
+ * a word could be that is noted while its bytes are at hand. `slack` is the most by which the
+ * allocator rounds a request up.
+ */
+static inline void cells_note_cookies(struct cells *cells, uint32_t number, const uint8_t *bytes,
+				      uint64_t size, uint64_t slack)
+{
+	for (uint64_t word = 0; word < 2; word++) {
+		const uint64_t count = load_u64(bytes + word * WORD),
+			       room = size - (word + 1) * WORD;
+
+		if (unlikely(count - 1 < room) && room % count <= slack)
+			bitmap_set(cells->cookies, UINT64_C(2) * number + word);
+	}
+}
+
+static inline bool cells_has_cookie(const struct cells *cells, uint32_t number, uint64_t offset)
+{
+	return (offset == WORD || offset == 2 * WORD) &&
+	       bitmap_test(cells->cookies, UINT64_C(2) * number + offset / WORD - 1);
+}
+
+static inline uint64_t region_granule(const struct region *region, uint64_t address)
+{
+	return (address - region->range.start) >> region->shift;
+}
+
+static inline uint64_t region_address(const struct region *region, uint64_t granule)
+{
+	return region->range.start + (granule << region->shift);
+}
+
+/* The last region that starts at or before `address`, or NULL. */
+static inline const struct region *cells_region_from(const struct cells *cells, uint64_t address)
+{
+	const size_t upto = vec_count_upto(&cells->regions, address);
+
+	return upto ? &cells->regions.items[upto - 1] : NULL;
+}
+
+static inline const struct region *cells_region(const struct cells *cells, uint64_t address)
+{
+	const struct region *region = cells_region_from(cells, address);
+
+	return region && address < region->range.end ? region : NULL;
+}
+
+/* The number of the cell that holds an address of the region. */
+static inline uint32_t region_cell(const struct region *region, uint64_t address)
+{
+	const uint64_t granule = region_granule(region, address);
+
+	return ranked_before(region->starts, granule) + ranked_test(region->starts, granule) - 1;
+}
+
+/* Whether a cell starts at an address that is at or past the region's start. */
+static inline bool region_has_start(const struct region *region, uint64_t address)
+{
+	const uint64_t granule = region_granule(region, address);
+
+	if (address >= region->range.end)
+		return address == region->range.end;
+	return address == region_address(region, granule) && ranked_test(region->starts, granule);
+}
+
+uint64_t region_cell_start(const struct region *region, uint32_t number, uint64_t inside);
+/* Finds the cell that holds `address`. */
+bool cells_find(const struct cells *cells, uint64_t address, struct cell *cell);
+struct cell cells_get(const struct cells *cells, uint32_t number);
+/* How many cells start below `address`. */
+uint32_t cells_before(const struct cells *cells, uint64_t address);
+
+static inline uint64_t cell_end(const struct cell *cell)
+{
+	const struct region *region = cell->region;
+	const uint64_t granule = region_granule(region, cell->start);
+
+	if (cell->number + 1 >= region->last_cell)
+		return region->range.end;
+
+	size_t word = granule / 64;
+	uint64_t later = region->starts[word].bits & ~(bit_mask(granule) * 2 - 1);
+	while (!later)
+		later = region->starts[++word].bits;
+	return region_address(region, word * 64 + lowest_bit(later));
+}
+
+/* The bytes that the program may use. */
+static inline uint64_t cell_size(const struct cell *cell)
+{
+	return cell_end(cell) - cell->start - cell->region->overhead;
+}
+
+/* Steps to the next number. There must be one. */
+static inline void cell_advance(struct cell *cell)
+{
+	if (cell->number == cell->region->last_cell)
+		cell->start = (++cell->region)->range.start;
+	else
+		cell->start = cell_end(cell);
+	cell->number++;
+}

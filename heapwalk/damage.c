@@ -1,0 +1,39 @@
+#include "heapwalk/damage.h"
+
+static const struct {
+	const char *name, *meaning;
+} kinds[] = {
+	[DAMAGE_BAD_SIZE] = { "bad_size", "its size tag has been overwritten" },
+	[DAMAGE_BROKEN_BIN] = { "broken_bin", "its links in a bin of free blocks are broken, "
+					      "probably by a write after it was freed" },
+	[DAMAGE_BAD_TCACHE_LINK] = { "bad_tcache_link", "its link in a thread's cache is poisoned, "
+							"probably by a write after it was freed" },
+	[DAMAGE_BAD_FASTBIN_LINK] = { "bad_fastbin_link",
+				      "its link in a fastbin is poisoned, "
+				      "probably by a write after it was freed" },
+	[DAMAGE_DOUBLE_FREE] = { "double_free",
+				 "it is on the free lists twice, so it was freed twice" },
+};
+
+struct plumber_error *damage_add(damage_vec *list, struct damage damage)
+{
+	return list->count < DAMAGE_LIMIT ? vec_push(list, damage) : NULL;
+}
+
+struct damage damage_of_word(enum damage_kind kind, uint64_t address, uint64_t word)
+{
+	struct damage damage = { .address = address, .kind = kind, .written_size = sizeof(word) };
+
+	memcpy(damage.written, &word, sizeof(word));
+	return damage;
+}
+
+const char *damage_name(enum damage_kind kind)
+{
+	return kinds[kind].name;
+}
+
+const char *damage_meaning(enum damage_kind kind)
+{
+	return kinds[kind].meaning;
+}

@@ -1,0 +1,181 @@
+/*
+ * Threads that were stopped inside malloc. Locks do not tell, because the caches and
+ * single-threaded programs take none. The program counter does: with no symbols, malloc is the
+ * stretch of code that refers to main_arena and mp_.
+ */
+#include <sys/syscall.h>
+
+#include "heapwalk/glibc/glibc.h"
+
+#define CODE_STEP (64 * KIB)
+#define CODE_LIMIT (512 * MIB)
+#define REFERENCE_SIZE 5 /* a ModRM byte and a displacement */
+/* References further apart than this are from different parts of libc. */
+#define LARGEST_GAP (16 * KIB)
+/* For functions at either end that refer to neither. */
+#define MARGIN (3 * KIB)
+/* A return address on the stack may be stale, so it is not believed for ever. */
+#define DOUBTFUL_ROUNDS 24
+#define IN_FLIGHT_STACK_WORDS 128
+
+struct cluster {
+	struct range range;
+	unsigned references;
+};
+
+struct code_search {
+	struct range arena, tuning;
+	struct cluster current, largest;
+};
+
+static void note_reference(struct code_search *search, uint64_t address)
+{
+	if (address - search->current.range.end > LARGEST_GAP)
+		search->current = (struct cluster){ .range.start = address };
+	search->current.range.end = address;
+	if (++search->current.references > search->largest.references)
+		search->largest = search->current;
+}
+
+static void search_code(struct code_search *search, const uint8_t *code, size_t size,
+			uint64_t address)
+{
+	for (size_t i = 0; i + REFERENCE_SIZE <= size; i++) {
+		if ((code[i] & 0xc7) != 0x05) /* an operand relative to rip */
+			continue;
+
+		const int64_t displacement = (int32_t)load_u32(code + i + 1);
+		const uint64_t operand = address + i + REFERENCE_SIZE + (uint64_t)displacement;
+		if (range_has(search->arena, operand) || range_has(search->tuning, operand))
+			note_reference(search, address + i);
+	}
+}
+
+struct plumber_error *busy_find_code(struct glibc *glibc)
+{
+	AUTO_FREE uint8_t *code = malloc(CODE_STEP);
+	struct code_search search = {
+		.arena = { glibc->main_arena, glibc->main_arena + glibc->layout->size },
+	};
+	struct tuning tuning;
+	struct arena main;
+
+	if (!code)
+		return error_no_memory();
+	if (arena_read(glibc, glibc->main_arena, &main) && tuning_find(glibc, &main, &tuning))
+		search.tuning = tuning.range;
+	vec_for_each(mapping, &glibc->target->mappings) {
+		if (!(mapping->flags & MAPPING_EXECUTE) ||
+		    !range_has(glibc->libc, mapping->range.start))
+			continue;
+
+		const uint64_t end = min_u64(mapping->range.end, mapping->range.start + CODE_LIMIT);
+		for (uint64_t at = mapping->range.start; at < end;) {
+			const size_t size =
+				target_read(glibc->target, at, code, min_u64(end - at, CODE_STEP));
+
+			search_code(&search, code, size, at);
+			at += max_u64(size, PAGE);
+		}
+	}
+	if (search.largest.references)
+		glibc->malloc_code = (struct range){ search.largest.range.start - MARGIN,
+						     search.largest.range.end + MARGIN };
+	return NULL;
+}
+
+enum evidence {
+	NOT_INSIDE,
+	PERHAPS_INSIDE,
+	INSIDE
+};
+
+static bool called_from_malloc(const struct glibc *glibc, const struct thread *thread)
+{
+	for (size_t i = 0; i < STACK_TIP_WORDS; i++)
+		if (range_has(glibc->malloc_code, thread->stack_tip[i]))
+			return true;
+	return range_empty(glibc->malloc_code);
+}
+
+static bool waits_for_arena(const struct glibc *glibc, const struct thread *thread)
+{
+	const uint64_t lock = thread->registers.rdi;
+	const bool contended = (uint32_t)thread->registers.rdx == 2;
+
+	return contended && (lock == glibc->main_arena ||
+			     (may_be_other_arena(lock) && called_from_malloc(glibc, thread)));
+}
+
+static enum evidence weigh(const struct glibc *glibc, const struct thread *thread)
+{
+	if (!range_has(glibc->libc, thread->registers.rip))
+		return NOT_INSIDE;
+
+	switch (thread_syscall(thread)) {
+	case SYS_futex:
+		return waits_for_arena(glibc, thread) ? INSIDE : NOT_INSIDE;
+	case SYS_brk:
+	case SYS_mmap:
+	case SYS_mremap:
+	case SYS_munmap:
+	case SYS_mprotect:
+	case SYS_madvise:
+		return called_from_malloc(glibc, thread) ? INSIDE : NOT_INSIDE;
+	default:
+		if (thread_syscall(thread) >= 0)
+			return NOT_INSIDE;
+	}
+	if (range_has(glibc->malloc_code, thread->registers.rip) || range_empty(glibc->malloc_code))
+		return INSIDE;
+	return called_from_malloc(glibc, thread) ? PERHAPS_INSIDE : NOT_INSIDE;
+}
+
+bool busy_thread(const struct glibc *glibc, const struct thread *thread, unsigned round)
+{
+	const bool sure = !range_empty(glibc->malloc_code);
+	const enum evidence evidence = weigh(glibc, thread);
+
+	return (evidence == INSIDE && sure) || (evidence != NOT_INSIDE && round < DOUBTFUL_ROUNDS);
+}
+
+static struct plumber_error *note_words(u64_vec *words, const void *bytes, size_t size)
+{
+	for (size_t at = 0; at + WORD <= size; at += WORD)
+		TRY(vec_push(words, load_u64((const char *)bytes + at)));
+	return NULL;
+}
+
+struct plumber_error *busy_survey(struct glibc *glibc)
+{
+	vec_for_each(thread, &glibc->target->threads) {
+		const enum evidence evidence = weigh(glibc, thread);
+		uint64_t stack[IN_FLIGHT_STACK_WORDS];
+
+		if (evidence == NOT_INSIDE)
+			continue;
+		/* What a thread crashed on inside malloc is damage, not work in progress. */
+		glibc->unsettled |= evidence == INSIDE && !thread->crashed;
+
+		const size_t size = target_read(glibc->target, thread->registers.rsp - RED_ZONE,
+						stack, sizeof(stack));
+		TRY(note_words(&glibc->in_flight, stack, size));
+		TRY(note_words(&glibc->in_flight, &thread->registers, sizeof(thread->registers)));
+		TRY(note_words(&glibc->in_flight, thread->vector_state, thread->vector_size));
+	}
+	return NULL;
+}
+
+/* malloc knows a block by its header, which to anyone else is part of the block before. */
+void busy_doubt_in_flight(struct glibc *glibc)
+{
+	struct cells *cells = &glibc->heap->cells;
+
+	vec_for_each(word, &glibc->in_flight) {
+		struct cell cell;
+
+		if (cells_find(cells, *word + CHUNK_HEADER, &cell) &&
+		    cells->kinds[cell.number] == CELL_USED)
+			cells->kinds[cell.number] = CELL_UNSURE;
+	}
+}

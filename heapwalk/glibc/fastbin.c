@@ -1,0 +1,139 @@
+/*
+ * Fastbins can hold millions of chunks, far too many to fetch one by one during a pause. So the
+ * walk notes the first word of every small chunk that looks linked, and the lists are followed
+ * through those notes after release.
+ */
+#include "heapwalk/glibc/links.h"
+
+static size_t rank_bytes(uint64_t cells)
+{
+	return (cells / 64 + 1) * sizeof(struct ranked_word);
+}
+
+static uint64_t bin_chunk_size(size_t bin)
+{
+	return SMALLEST_CHUNK + bin * CHUNK_ALIGNMENT;
+}
+
+struct plumber_error *fastbins_begin(struct glibc *glibc)
+{
+	struct fast_links *links = &glibc->fast_links;
+	uint64_t most = 0;
+
+	vec_for_each(arena, &glibc->arenas)
+		for (size_t bin = 0; bin < FASTBIN_COUNT; bin++)
+			if (arena->fastbins[bin])
+				links->largest_chunk =
+					max_u64(links->largest_chunk, bin_chunk_size(bin));
+	/* The notes also tell which blocks may be on a list whose head is out of sight. */
+	if (glibc->lists_cut || glibc->unsettled)
+		links->largest_chunk = LARGEST_CACHED_CHUNK;
+
+	vec_for_each(region, &glibc->heap->cells.regions)
+		most += region_granule(region, region->range.end) + 64;
+	most = min_u64(most, CELL_LIMIT);
+	TRY(reserve_init(&links->cells, glibc->heap->budget, rank_bytes(most)));
+	return reserve_init(&links->words, glibc->heap->budget, most * WORD);
+}
+
+struct plumber_error *fastbins_prepare(struct glibc *glibc, uint64_t bytes)
+{
+	struct fast_links *links = &glibc->fast_links;
+	const uint64_t more = bytes / FENCEPOST + 1;
+
+	if (!links->largest_chunk)
+		return NULL;
+	TRY(reserve_commit(&links->cells, min_u64(rank_bytes(glibc->heap->cells.count + more),
+						  links->cells.capacity)));
+	return reserve_commit(&links->words,
+			      min_u64((links->count + more) * WORD, links->words.capacity));
+}
+
+struct list {
+	uint64_t chunk_size;
+	uint64_t block; /* the last one followed, or the arena */
+	uint64_t word;	/* its link as stored */
+	uint64_t next;	/* the chunk that this leads to */
+};
+
+static struct plumber_error *cut(struct glibc *glibc, struct list *list, struct damage damage)
+{
+	glibc->lists_cut = true;
+	list->next = 0;
+	/* Behind a bad size tag, links lead into what could not be walked. */
+	return damage.address ? report_damage(glibc, damage) : NULL;
+}
+
+COUNTS_BITS static struct plumber_error *step(struct glibc *glibc, struct list *list)
+{
+	const struct ranked_word *noted = glibc->fast_links.cells.base;
+	const uint64_t *words = glibc->fast_links.words.base;
+	struct cells *cells = &glibc->heap->cells;
+	const uint64_t block = list->next + CHUNK_HEADER;
+	const struct region *region = cells_region(cells, block);
+	const struct cell cell = { region, region ? region_cell(region, block) : 0, block };
+
+	if (region && cells->kinds[cell.number] == CELL_FOREIGN)
+		return cut(glibc, list, (struct damage){ 0 });
+	if (!region || !region_has_start(region, block) ||
+	    cell_end(&cell) - block != list->chunk_size)
+		return cut(glibc, list,
+			   damage_of_word(DAMAGE_BAD_FASTBIN_LINK, list->block, list->word));
+	if (cells->kinds[cell.number] == CELL_FREE)
+		return cut(glibc, list,
+			   (struct damage){ .address = block, .kind = DAMAGE_DOUBLE_FREE });
+
+	cells->kinds[cell.number] = CELL_FREE;
+	if (!ranked_test(noted, cell.number))
+		return cut(glibc, list,
+			   (struct damage){ .address = block, .kind = DAMAGE_BAD_FASTBIN_LINK });
+	list->block = block;
+	list->word = words[ranked_before(noted, cell.number)];
+	list->next = link_decode(glibc, block, list->word);
+	return NULL;
+}
+
+/* Taking the lists in turn lets their cache misses overlap. */
+static struct plumber_error *follow_arena(struct glibc *glibc, const struct arena *arena)
+{
+	struct list lists[FASTBIN_COUNT];
+
+	for (size_t bin = 0; bin < FASTBIN_COUNT; bin++)
+		lists[bin] = (struct list){ bin_chunk_size(bin), arena->address,
+					    arena->fastbins[bin], arena->fastbins[bin] };
+	for (bool any = true; any;) {
+		any = false;
+		for (struct list *list = lists; list < lists + FASTBIN_COUNT; list++) {
+			if (list->next) {
+				TRY(step(glibc, list));
+				any = true;
+			}
+		}
+	}
+	return NULL;
+}
+
+struct plumber_error *fastbins_apply(struct glibc *glibc)
+{
+	struct ranked_word *noted = glibc->fast_links.cells.base;
+	struct cells *cells = &glibc->heap->cells;
+
+	if (!glibc->fast_links.largest_chunk)
+		return NULL;
+	TRY(fastbins_prepare(glibc, 0));
+	ranked_finish(noted, bitmap_words(cells->count), 0);
+	vec_for_each(arena, &glibc->arenas)
+		TRY(follow_arena(glibc, arena));
+
+	if (glibc->lists_cut || glibc->unsettled)
+		for (uint32_t number = 0; number < cells->count; number++)
+			if (ranked_test(noted, number) && cells->kinds[number] == CELL_USED)
+				cells->kinds[number] = CELL_UNSURE;
+	return NULL;
+}
+
+void fastbins_free(struct fast_links *links)
+{
+	reserve_free(&links->cells);
+	reserve_free(&links->words);
+}

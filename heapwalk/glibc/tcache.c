@@ -1,0 +1,267 @@
+/*
+ * Each thread's cache of freed blocks. Its address is in a thread-local variable, at the same
+ * distance below every thread's descriptor, and next to the one that names the thread's arena.
+ */
+#include "heapwalk/glibc/links.h"
+
+#define NEIGHBOURHOOD (6 * WORD)
+#define TLS_SEARCH_LIMIT (16 * MIB)
+#define LIST_LIMIT (UINT16_MAX + 1)
+#define CACHED_LIMIT (1 << 24)
+#define CONVINCING_VOTES 32
+
+struct tcache {
+	uint64_t block;
+	const struct tcache_layout *layout;
+	uint8_t bytes[TCACHE_SIZE_LIMIT];
+};
+
+/* Where the variable is. */
+struct slot {
+	uint64_t distance; /* below the descriptor; 0 if unknown */
+	const struct tcache_layout *layout;
+	int lists;	   /* how many valid, non-empty lists vouch for it */
+	bool saw_stranger; /* a block that may be a tcache of a layout that we do not know */
+};
+
+static uint64_t list_head(const struct tcache *tcache, size_t bin)
+{
+	return load_u64(tcache->bytes + tcache->layout->heads + bin * WORD);
+}
+
+static uint64_t blocks_held(const struct glibc *glibc, const struct tcache *tcache, size_t bin)
+{
+	uint16_t counter = 0;
+
+	memcpy(&counter, tcache->bytes + bin * tcache->layout->counter_size,
+	       tcache->layout->counter_size);
+	if (!tcache->layout->counts_free_slots)
+		return counter;
+	return glibc->tuning.tcache_limit - min_u64(counter, glibc->tuning.tcache_limit);
+}
+
+static bool fits_bin(uint64_t tag, size_t bin)
+{
+	if (bin >= TCACHE_SMALL_BINS)
+		return tag_size(tag) > LARGEST_CACHED_CHUNK;
+	return tag_size(tag) == SMALLEST_CHUNK + bin * CHUNK_ALIGNMENT;
+}
+
+static bool read_as(const struct glibc *glibc, uint64_t block, const struct tcache_layout *layout,
+		    struct tcache *tcache)
+{
+	tcache->block = block;
+	tcache->layout = layout;
+	return layout->chunk_size && block % CHUNK_ALIGNMENT == 0 &&
+	       cells_region(&glibc->heap->cells, block) &&
+	       target_read_all(glibc->target, block, tcache->bytes,
+			       layout->heads + layout->bin_count * WORD);
+}
+
+/* The number of its lists that start well, less the number that do not. */
+static int count_lists(const struct glibc *glibc, const struct tcache *tcache)
+{
+	int lists = 0;
+
+	for (size_t bin = 0; bin < tcache->layout->bin_count; bin++) {
+		struct cached first;
+
+		if (list_head(tcache, bin))
+			lists += cached_read(glibc, list_head(tcache, bin), &first) &&
+						 fits_bin(first.tag, bin)
+					 ? 1
+					 : -1;
+	}
+	return lists;
+}
+
+static void consider(const struct glibc *glibc, uint64_t block, uint64_t distance,
+		     struct slot *best)
+{
+	const struct tcache_layout *layout = tcache_layouts;
+	struct tcache tcache;
+	struct cached header;
+
+	if (!cached_read(glibc, block, &header))
+		return;
+	/* A remainder too small to split off stays with the chunk. */
+	while (layout->chunk_size && tag_size(header.tag) - layout->chunk_size >= SMALLEST_CHUNK)
+		layout++;
+	best->saw_stranger |= tag_size(header.tag) > TCACHE_SMALL_BINS * WORD;
+	if (!read_as(glibc, block, layout, &tcache))
+		return;
+
+	/* A lone poisoned list is damage to report, not a reason to look elsewhere. */
+	const int lists = count_lists(glibc, &tcache);
+	if (lists >= -1 && (!best->distance || lists > best->lists))
+		*best = (struct slot){ distance, layout, lists, false };
+}
+
+static bool is_arena(const struct glibc *glibc, uint64_t address)
+{
+	if (address == glibc->main_arena || !may_be_other_arena(address))
+		return address == glibc->main_arena;
+	vec_for_each(arena, &glibc->arenas)
+		if (arena->address == address)
+			return true;
+	return false;
+}
+
+static struct plumber_error *search_tls(const struct glibc *glibc, const struct stack *stack,
+					struct slot *best)
+{
+	const uint64_t wanted =
+		min_u64(stack->descriptor - stack->tls.start + PAGE, TLS_SEARCH_LIMIT);
+	const struct mapping *mapping =
+		mappings_find(&glibc->target->mappings, stack->descriptor - 1);
+
+	if (!mapping)
+		return NULL;
+
+	const size_t size =
+		align_down(min_u64(wanted, stack->descriptor - mapping->range.start), WORD);
+	AUTO_FREE uint8_t *tls = malloc(size + 1);
+	if (!tls)
+		return error_no_memory();
+	if (!target_read_all(glibc->target, stack->descriptor - size, tls, size))
+		return NULL;
+
+	/* Going down, the first such word is the variable. Further on lie the thread's frames. */
+	for (size_t at = size; at;) {
+		at -= WORD;
+		if (!is_arena(glibc, load_u64(tls + at)))
+			continue;
+		for (size_t near = at - min_u64(at, NEIGHBOURHOOD);
+		     near <= at + NEIGHBOURHOOD && near < size; near += WORD)
+			consider(glibc, load_u64(tls + near), size - near, best);
+		break;
+	}
+	return NULL;
+}
+
+static struct plumber_error *report_cut(struct glibc *glibc, const struct stack *stack,
+					uint64_t block, uint64_t word)
+{
+	glibc->lists_cut = true;
+	/* After a fork, the caches of the other threads stay as they were in mid-operation. */
+	return stack->thread
+		       ? report_damage(glibc, damage_of_word(DAMAGE_BAD_TCACHE_LINK, block, word))
+		       : NULL;
+}
+
+static struct plumber_error *follow_list(struct glibc *glibc, const struct stack *stack,
+					 const struct tcache *tcache, size_t bin)
+{
+	const size_t first = glibc->tcached.count;
+	uint64_t previous = tcache->block, word = list_head(tcache, bin);
+
+	for (uint64_t block = word; block; block = link_decode(glibc, previous, word)) {
+		const size_t length = glibc->tcached.count - first;
+		struct cached cached;
+
+		if (length == LIST_LIMIT || glibc->tcached.count == CACHED_LIMIT ||
+		    !cached_read(glibc, block, &cached))
+			return report_cut(glibc, stack, previous, word);
+		/* A size tag that an overflow has spoilt is the walk's to report. */
+		if (!fits_bin(cached.tag, bin) && length >= blocks_held(glibc, tcache, bin))
+			return report_cut(glibc, stack, previous, word);
+		TRY(vec_push(&glibc->tcached, block));
+		/* Floyd's test for a cycle. The block that is now there twice will be reported. */
+		if (length && block == glibc->tcached.items[first + length / 2]) {
+			glibc->lists_cut = true;
+			return NULL;
+		}
+		previous = block;
+		word = cached.word;
+	}
+	if (glibc->tcached.count - first < blocks_held(glibc, tcache, bin) && !glibc->unsettled)
+		return report_cut(glibc, stack, previous, word);
+	return NULL;
+}
+
+static bool read_tcache(const struct glibc *glibc, const struct stack *stack,
+			const struct slot *slot, struct tcache *tcache)
+{
+	uint64_t block;
+
+	return stack->descriptor &&
+	       target_read_all(glibc->target, stack->descriptor - slot->distance, &block, WORD) &&
+	       read_as(glibc, block, slot->layout, tcache);
+}
+
+static void learn_linking(struct glibc *glibc, const stack_vec *stacks, const struct slot *slot)
+{
+	struct tcache tcache;
+
+	vec_for_each(arena, &glibc->arenas)
+		for (size_t bin = 0; bin < FASTBIN_COUNT; bin++)
+			if (arena->fastbins[bin] && llabs(glibc->linking_votes) < CONVINCING_VOTES)
+				linking_learn(glibc, arena->fastbins[bin] + CHUNK_HEADER,
+					      CHUNK_HEADER);
+	vec_for_each(stack, stacks) {
+		if (!slot->distance || llabs(glibc->linking_votes) >= CONVINCING_VOTES)
+			return;
+		if (read_tcache(glibc, stack, slot, &tcache))
+			for (size_t bin = 0; bin < TCACHE_SMALL_BINS; bin++)
+				linking_learn(glibc, list_head(&tcache, bin), 0);
+	}
+}
+
+/* Threads made with a bare clone share their creator's TLS. */
+static bool is_known(const struct glibc *glibc, uint64_t block)
+{
+	vec_for_each(known, &glibc->tcaches)
+		if (*known == block)
+			return true;
+	return false;
+}
+
+struct plumber_error *tcaches_survey(struct glibc *glibc, const stack_vec *stacks)
+{
+	struct slot slot = { 0 };
+	struct tcache tcache;
+
+	vec_for_each(stack, stacks)
+		if (stack->descriptor && slot.lists <= 0 && glibc->tuning.has_tcache)
+			TRY(search_tls(glibc, stack, &slot));
+	if (!slot.distance && slot.saw_stranger && !glibc->partial)
+		return error_new(ERROR_UNKNOWN_LAYOUT,
+				 "glibc's thread caches are destroyed, or of a layout that plumber "
+				 "does not know; plumber reads glibc 2.12 to 2.44");
+	learn_linking(glibc, stacks, &slot);
+
+	vec_for_each(stack, stacks) {
+		if (!slot.distance || target_overdue(glibc->target) ||
+		    !read_tcache(glibc, stack, &slot, &tcache) || is_known(glibc, tcache.block))
+			continue;
+		TRY(vec_push(&glibc->tcaches, tcache.block));
+		for (size_t bin = 0; bin < tcache.layout->bin_count; bin++)
+			TRY(follow_list(glibc, stack, &tcache, bin));
+	}
+	return NULL;
+}
+
+struct plumber_error *tcaches_apply(struct glibc *glibc)
+{
+	struct cells *cells = &glibc->heap->cells;
+	uint64_t last_reported = 0;
+	struct cell cell;
+
+	vec_for_each(block, &glibc->tcaches)
+		if (cells_find(cells, *block, &cell) && cell.start == *block)
+			cells->kinds[cell.number] = CELL_INTERNAL;
+
+	vec_sort(&glibc->tcached, compare_keys);
+	vec_for_each(block, &glibc->tcached) {
+		if (!cells_find(cells, *block, &cell) || cell.start != *block ||
+		    cells->kinds[cell.number] == CELL_FOREIGN || *block == last_reported)
+			continue;
+		if (cells->kinds[cell.number] == CELL_FREE) {
+			last_reported = *block;
+			TRY(report_damage(glibc, (struct damage){ .address = *block,
+								  .kind = DAMAGE_DOUBLE_FREE }));
+		}
+		cells->kinds[cell.number] = CELL_FREE;
+	}
+	return NULL;
+}

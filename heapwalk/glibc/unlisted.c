@@ -1,0 +1,251 @@
+/*
+ * Memory that glibc counts but keeps no list of: mmapped chunks, and the stretches of a main
+ * arena that could not grow with brk. Each starts on a page of anonymous memory with a header
+ * that can be recognised, and glibc's totals say when all have been found.
+ */
+#include "heapwalk/glibc/chain.h"
+
+struct hunt {
+	struct glibc *glibc;
+	const struct arena *main;
+	range_vec taken; /* found in this pass */
+	uint64_t mmapped_count, mmapped_bytes;
+	uint64_t scattered_bytes;
+};
+
+static bool mmapped_all_found(const struct hunt *hunt)
+{
+	return hunt->mmapped_count == hunt->glibc->tuning.mmapped_count &&
+	       hunt->mmapped_bytes == hunt->glibc->tuning.mmapped_bytes;
+}
+
+static bool scattered_all_found(const struct hunt *hunt)
+{
+	return hunt->main->contiguous || hunt->scattered_bytes == hunt->main->system_mem;
+}
+
+/* From 2.43 the size leaves out the mapping's last 16 bytes, and bit 0 before it is a flag. */
+static uint64_t mapping_size(struct chunk_header header, uint64_t offset)
+{
+	const uint64_t size = offset + tag_size(header.tag);
+
+	if ((header.previous_size & ~UINT64_C(1)) != offset ||
+	    (header.tag & CHUNK_FLAGS) != IS_MMAPPED || header.tag >= ADDRESS_LIMIT ||
+	    header.tag < SMALLEST_CHUNK)
+		return 0;
+	return size % PAGE == 0 || size % PAGE == PAGE - CHUNK_HEADER ? align_up(size, PAGE) : 0;
+}
+
+/* memalign leaves the first header in place, and puts the real one just before its block. */
+static uint64_t find_real_header(const struct glibc *glibc, uint64_t base,
+				 struct chunk_header *header)
+{
+	const uint64_t size = tag_size(header->tag);
+	uint8_t page[PAGE];
+	uint64_t tried = 0;
+
+	if (!target_read_all(glibc->target, base, page, sizeof(page)))
+		return base;
+	for (uint64_t alignment = SMALLEST_CHUNK; alignment < size; alignment *= 2) {
+		const uint64_t offset =
+			align_up(base + CHUNK_HEADER + WORD, alignment) - CHUNK_HEADER - base;
+		/* Most versions move on if what they skip is too small to be a chunk. */
+		const uint64_t offsets[] = { offset,
+					     offset < SMALLEST_CHUNK ? offset + alignment : 0 };
+
+		for (size_t i = 0; offset != tried && i < ARRAY_SIZE(offsets) && offsets[i]; i++) {
+			struct chunk_header inner = { 0 };
+
+			if (offsets[i] < PAGE)
+				memcpy(&inner, page + offsets[i], sizeof(inner));
+			else if (offsets[i] < size)
+				read_header(glibc, base + offsets[i], &inner);
+			if (mapping_size(inner, offsets[i])) {
+				*header = inner;
+				return base + offsets[i];
+			}
+		}
+		tried = offset < SMALLEST_CHUNK ? 0 : offset;
+	}
+	return base;
+}
+
+static struct plumber_error *try_mmapped(struct hunt *hunt, uint64_t base,
+					 struct chunk_header header, uint64_t limit, uint64_t *end)
+{
+	if (mmapped_all_found(hunt) || !mapping_size(header, 0))
+		return NULL;
+
+	const uint64_t chunk = find_real_header(hunt->glibc, base, &header);
+	const uint64_t size = mapping_size(header, chunk - base);
+	if (size > limit - base)
+		return NULL;
+
+	/* Where the size stops short of the mapping, the block may use the word after it. */
+	const uint64_t chunk_end = chunk + tag_size(header.tag);
+	*end = base + size;
+	hunt->mmapped_count++;
+	hunt->mmapped_bytes += size;
+	return vec_push(&hunt->glibc->heap->cells.regions,
+			(struct region){
+				.range = { chunk + CHUNK_HEADER, min_u64(chunk_end + WORD, *end) },
+				.shift = SOLE_CELL_SHIFT,
+				.header = CHUNK_HEADER,
+				.tag = REGION_MMAPPED,
+			});
+}
+
+static struct chain_rules stretch_rules(const struct hunt *hunt, uint64_t limit)
+{
+	return (struct chain_rules){ .last = hunt->main->top,
+				     .limit = limit - CHUNK_HEADER,
+				     .region_tag = REGION_MAIN_ARENA,
+				     .fresh = true };
+}
+
+static struct plumber_error *add_stretch(struct hunt *hunt, uint64_t start, struct chain chain,
+					 uint64_t limit, uint64_t *end)
+{
+	struct chunk_header last;
+
+	if (!chain.first || !read_header(hunt->glibc, chain.last, &last) ||
+	    tag_size(last.tag) - 1 >= limit - chain.last)
+		return NULL;
+	*end = chain.last + tag_size(last.tag);
+	hunt->scattered_bytes += *end - start;
+	return add_chunk_region(hunt->glibc, chain.first, chain.last, REGION_MAIN_ARENA);
+}
+
+/* What brk gave before it was blocked. It need not start on a page, and may have foreign gaps. */
+static struct plumber_error *take_break_stretch(struct hunt *hunt, const range_vec *ground)
+{
+	struct glibc *glibc = hunt->glibc;
+	const uint64_t base = glibc->tuning.sbrk_base;
+	const struct mapping *mapping = mappings_find(&glibc->target->mappings, base);
+	uint64_t end = 0;
+
+	if (scattered_all_found(hunt) || !mapping || !ranges_have(ground, base))
+		return NULL;
+
+	const uint64_t limit = ranges_from(ground, base)->end;
+	const struct chain_rules rules = stretch_rules(hunt, limit);
+	struct chain whole = chain_at(glibc, align_up(base, CHUNK_ALIGNMENT), &rules);
+	while (whole.first && whole.last != rules.last && mapping_may_be_break(mapping)) {
+		const struct chain_rules in_mapping =
+			stretch_rules(hunt, min_u64(limit, mapping->range.end));
+		const struct chain more = chain_search(glibc, whole.last + FENCEPOST, &in_mapping);
+
+		if (!more.first)
+			break;
+		whole.last = more.last;
+	}
+	TRY(add_stretch(hunt, base, whole, limit, &end));
+	return ranges_add(&hunt->taken, (struct range){ base, end });
+}
+
+/* Sets *end past what starts at `page`, if anything does. */
+static struct plumber_error *try_page(struct hunt *hunt, uint64_t page, uint64_t limit,
+				      uint64_t *end)
+{
+	struct chunk_header header;
+
+	if (!read_header(hunt->glibc, page, &header))
+		return NULL;
+	if (header.tag & IS_MMAPPED)
+		return try_mmapped(hunt, page, header, limit, end);
+	if (scattered_all_found(hunt) || header.previous_size || !(header.tag & PREV_INUSE))
+		return NULL;
+
+	const struct chain_rules rules = stretch_rules(hunt, limit);
+	return add_stretch(hunt, page, chain_at(hunt->glibc, page, &rules), limit, end);
+}
+
+enum effort {
+	WHERE_MAPPINGS_START,
+	ON_EVERY_PAGE
+};
+
+static struct plumber_error *search(struct hunt *hunt, struct range range, enum effort effort)
+{
+	struct plumber_target *target = hunt->glibc->target;
+
+	for (uint64_t page = align_up(range.start, PAGE); page + PAGE <= range.end;) {
+		const struct range *written = ranges_from(&target->content.written, page);
+		uint64_t end = 0;
+
+		if (!written || target_overdue(target) ||
+		    (mmapped_all_found(hunt) && scattered_all_found(hunt)))
+			break;
+		if (written->start <= page)
+			TRY(try_page(hunt, page, range.end, &end));
+		TRY(ranges_add(&hunt->taken, (struct range){ page, end }));
+
+		if (end)
+			page = align_up(end, PAGE);
+		else if (effort == ON_EVERY_PAGE)
+			page = max_u64(page + PAGE, align_down(written->start, PAGE));
+		else
+			page = mappings_find(&target->mappings, page)->range.end;
+	}
+	return NULL;
+}
+
+/* Moves what has been found out of the ground that is left to search. */
+static struct plumber_error *claim(struct hunt *hunt, range_vec *ground, range_vec *claimed)
+{
+	ranges_normalise(&hunt->taken);
+	vec_for_each(range, &hunt->taken)
+		TRY(vec_push(claimed, *range));
+	TRY(ranges_subtract(ground, &hunt->taken));
+	hunt->taken.count = 0;
+	return NULL;
+}
+
+static struct plumber_error *search_all(struct hunt *hunt)
+{
+	struct heap *heap = hunt->glibc->heap;
+	AUTO_VEC range_vec ground = { 0 };
+
+	/* A block that the program has partly protected spans several mappings. */
+	vec_for_each(mapping, &heap->target->mappings)
+		if (mapping_is_anonymous(mapping) && !(mapping->flags & MAPPING_MAIN_STACK))
+			TRY(ranges_add(&ground, mapping->range));
+	ranges_normalise(&heap->owned);
+	TRY(ranges_subtract(&ground, &heap->owned));
+
+	TRY(take_break_stretch(hunt, &ground));
+	TRY(claim(hunt, &ground, &heap->owned));
+	for (enum effort effort = WHERE_MAPPINGS_START; effort <= ON_EVERY_PAGE; effort++) {
+		vec_for_each(range, &ground)
+			TRY(search(hunt, *range, effort));
+		TRY(claim(hunt, &ground, &heap->owned));
+	}
+	return NULL;
+}
+
+struct plumber_error *unlisted_survey(struct glibc *glibc)
+{
+	struct hunt hunt = { .glibc = glibc, .main = glibc->arenas.items };
+
+	if (glibc->dormant)
+		return NULL;
+
+	struct plumber_error *error = search_all(&hunt);
+	vec_free(&hunt.taken);
+	TRY(error);
+	if (!scattered_all_found(&hunt))
+		TRY(report_unaccounted(glibc, "its main arena", hunt.main->system_mem,
+				       hunt.scattered_bytes));
+	if (mmapped_all_found(&hunt))
+		return NULL;
+
+	/* Any of those found may be a mere likeness, in memory that is really a root. */
+	vec_for_each(region, &glibc->heap->cells.regions)
+		if (region->tag == REGION_MMAPPED)
+			region->tag = REGION_MMAPPED_UNSURE;
+	const bool partial = glibc->partial;
+	TRY(report_unaccounted(glibc, "mmapped blocks", glibc->tuning.mmapped_bytes,
+			       hunt.mmapped_bytes));
+	glibc->partial = partial; /* the arenas' lists do not lead to these */
+	return NULL;
+}

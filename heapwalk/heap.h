@@ -1,0 +1,41 @@
+/* From a target to its blocks and its damage. allocator.h gives the order of these calls. */
+#pragma once
+
+#include "attach/stacks.h"
+#include "heapwalk/cells.h"
+#include "heapwalk/damage.h"
+#include "heapwalk/window.h"
+
+/* The caller sets the first four fields, and zeroes the rest. */
+struct heap {
+	struct plumber_target *target;
+	struct budget *budget;
+	warning_vec *warnings;
+	bool thorough; /* spend memory to say where damage is, not only that there is some */
+
+	const struct allocator *allocator;
+	void *state;
+	struct cells cells;
+	range_vec owned; /* the allocator's memory and its bookkeeping, none of which is a root */
+	damage_vec damage;
+	size_t regions_begun;
+};
+
+/* Finds the allocator, or refuses the target by name. */
+struct plumber_error *heap_detect(struct heap *heap);
+const char *heap_allocator_name(const struct heap *heap);
+/* For hold_options.should_run_on, with the heap as its context. */
+bool heap_thread_busy(const void *heap, const struct thread *thread, unsigned round);
+struct plumber_error *heap_survey(struct heap *heap, const stack_vec *stacks);
+
+/* The bytes of a region that its walk must be shown, wherever they have been written. */
+static inline struct range region_with_header(const struct region *region)
+{
+	return (struct range){ region->range.start - region->header, region->range.end };
+}
+
+/* Takes the windows in address order. */
+struct plumber_error *heap_walk(struct heap *heap, size_t region, const struct window *window);
+struct plumber_error *heap_end_walk(struct heap *heap);
+struct plumber_error *heap_finish(struct heap *heap);
+void heap_free(struct heap *heap);

@@ -1,0 +1,106 @@
+#include "heapwalk/rivals.h"
+
+#include "attach/symbols.h"
+
+static const struct rival {
+	const char *name;
+	const char *file;   /* how its library's name starts */
+	const char *symbol; /* which only it exports */
+} rivals[] = {
+	{ "jemalloc", "libjemalloc", "mallctl" },
+	{ "jemalloc", NULL, "je_mallctl" },
+	{ "jemalloc", NULL, "_rjem_mallctl" },
+	{ "tcmalloc", "libtcmalloc", "tc_malloc" },
+	{ "tcmalloc", NULL, "TCMallocInternalMalloc" },
+	{ "mimalloc", "libmimalloc", "mi_malloc" },
+	{ "musl's malloc", "ld-musl", "__dls3" },
+	{ "TBB's malloc", "libtbbmalloc_proxy", "__TBB_malloc_proxy" },
+	{ "Scudo", "libclang_rt.scudo", "__scudo_print_stats" },
+	{ "AddressSanitizer's malloc", "libasan", "__asan_init" },
+	{ "ThreadSanitizer's malloc", "libtsan", "__tsan_init" },
+	{ "MemorySanitizer's malloc", NULL, "__msan_init" },
+	{ "LeakSanitizer's malloc", "liblsan", "__lsan_do_leak_check" },
+	{ "Valgrind's malloc", "vgpreload_", "_vgr10010ZU_libcZdsoZa_malloc" },
+};
+
+/* After the rivals' symbols come these. */
+enum {
+	MALLOC = ARRAY_SIZE(rivals),
+	GLIBC_MARK,
+	LOADER_MARK,
+	DLSYM,
+	DLVSYM,
+	LIBC_MALLOC,
+	NAMES
+};
+
+static bool has(uint32_t set, size_t name)
+{
+	return set >> name & 1;
+}
+
+static struct linkage linkage_of(struct plumber_target *target, const struct module *module)
+{
+	const char *names[NAMES] = {
+		[MALLOC] = "malloc",
+		[GLIBC_MARK] = "gnu_get_libc_version",
+		[LOADER_MARK] = "_rtld_global", /* before 2.32, ld.so exports a malloc of its own */
+		[DLSYM] = "dlsym",
+		[DLVSYM] = "dlvsym",
+		[LIBC_MALLOC] = "__libc_malloc",
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(rivals); i++)
+		names[i] = rivals[i].symbol;
+	return symbols_linkage(target, module, names, NAMES);
+}
+
+static const struct rival *identify(const struct module *module, struct linkage linkage)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(rivals); i++)
+		if (has(linkage.exports, i) ||
+		    (rivals[i].file && starts_with(base_name(module->path), rivals[i].file)))
+			return &rivals[i];
+	return NULL;
+}
+
+static struct plumber_error *refuse(const char *name, const struct module *module)
+{
+	return error_new(ERROR_UNSUPPORTED_ALLOCATOR,
+			 "the program allocates with %s (in %s), and plumber reads only glibc's "
+			 "malloc; use that allocator's own heap profiler, or run without it",
+			 name, module->path);
+}
+
+static struct plumber_error *check_module(struct plumber_target *target,
+					  const struct module *module, bool ours_in_use,
+					  warning_vec *warnings)
+{
+	const struct linkage linkage = linkage_of(target, module);
+	const struct rival *rival = identify(module, linkage);
+	const bool replaces_malloc = has(linkage.exports, MALLOC);
+	/* A wrapper has to find the malloc that it wraps. */
+	const bool may_wrap = has(linkage.imports, DLSYM) || has(linkage.imports, DLVSYM) ||
+			      has(linkage.imports, LIBC_MALLOC);
+
+	if (has(linkage.exports, GLIBC_MARK) || has(linkage.exports, LOADER_MARK))
+		return NULL;
+	if (rival && (replaces_malloc || !ours_in_use))
+		return refuse(rival->name, module);
+	if (replaces_malloc && !ours_in_use)
+		return refuse("a malloc of its own", module);
+	if (!rival && (!replaces_malloc || may_wrap))
+		return NULL;
+	return warning_add(
+		warnings, "other_allocator", IMPACT_INCOMPLETE, 0,
+		"the program also allocates with %s (in %s), whose blocks were not checked",
+		rival ? rival->name : "a malloc of its own", module->path);
+}
+
+struct plumber_error *rivals_check(struct plumber_target *target, bool ours_in_use,
+				   warning_vec *warnings)
+{
+	vec_for_each(module, &target->modules)
+		TRY(check_module(target, module, ours_in_use, warnings));
+	return NULL;
+}

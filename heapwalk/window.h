@@ -1,0 +1,23 @@
+#pragma once
+
+#include "attach/base/bits.h"
+
+/* Bytes past the end of a window that may be read too: a header's block begins there. */
+#define WINDOW_TAIL 32
+
+/* A stretch of the target's memory, for as long as it is in the cache. */
+struct window {
+	uint64_t start;
+	size_t size;
+	const uint8_t *bytes;
+	/* A bit for every 1 << shift bytes, set where a word may be a pointer. */
+	uint64_t *kept;
+	unsigned shift;
+};
+
+/* Forgets the pointers between two addresses, the second of which is within the window. */
+static inline void window_drop(const struct window *window, uint64_t start, uint64_t end)
+{
+	bitmap_clear(window->kept, (max_u64(start, window->start) - window->start) >> window->shift,
+		     (end - window->start) >> window->shift);
+}
