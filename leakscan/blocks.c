@@ -1,0 +1,119 @@
+#include "leakscan/blocks.h"
+
+#include "attach/base/workers.h"
+
+/* Stepping over this many cells costs about as much as looking one up. */
+#define STEP_LIMIT 32
+#define CELLS_PER_TASK 65536
+
+bool verdict_state(uint8_t verdict, enum plumber_state *state)
+{
+	switch (verdict) {
+	case CELL_FREE:
+		*state = PLUMBER_FREE;
+		return true;
+	case VERDICT_LEAKED:
+		*state = PLUMBER_LEAKED;
+		return true;
+	case VERDICT_MAYBE:
+	case VERDICT_MAYBE_STALE:
+		*state = PLUMBER_MAYBE_LEAKED;
+		return true;
+	case VERDICT_REACHED:
+		*state = PLUMBER_REACHED;
+		return true;
+	default:
+		return false;
+	}
+}
+
+static bool describe(const struct cells *cells, const struct cell *cell, struct block *block)
+{
+	const uint8_t verdict = cells->kinds[cell->number];
+
+	*block = (struct block){ .address = cell->start,
+				 .size = cell_size(cell),
+				 .stale_link = verdict == VERDICT_MAYBE_STALE };
+	return verdict_state(verdict, &block->state);
+}
+
+struct block_cursor blocks_in(const struct plumber_scan *scan, unsigned states)
+{
+	struct block_cursor cursor = { .cells = &scan->heap.cells };
+	enum plumber_state state;
+
+	for (uint8_t verdict = 0; verdict < VERDICT_COUNT; verdict++)
+		if (verdict_state(verdict, &state) && (states & STATE_BIT(state)))
+			cursor.verdicts |= 1U << verdict;
+	return cursor;
+}
+
+bool blocks_next(struct block_cursor *cursor, struct block *block)
+{
+	const struct cells *cells = cursor->cells;
+	uint32_t number = cursor->next;
+
+	while (number < cells->count && !(cursor->verdicts >> cells->kinds[number] & 1))
+		number++;
+	if (number >= cells->count)
+		return false;
+
+	if (!cursor->last.region || number - cursor->last.number > STEP_LIMIT)
+		cursor->last = cells_get(cells, number);
+	while (cursor->last.number < number)
+		cell_advance(&cursor->last);
+	cursor->next = number + 1;
+	return describe(cells, &cursor->last, block);
+}
+
+bool blocks_find(const struct plumber_scan *scan, uint64_t address, struct block *block)
+{
+	struct cell cell;
+
+	return cells_find(&scan->heap.cells, address, &cell) &&
+	       describe(&scan->heap.cells, &cell, block) && address - block->address < block->size;
+}
+
+struct tally {
+	const struct cells *cells;
+	_Atomic uint64_t blocks[VERDICT_COUNT], bytes[VERDICT_COUNT];
+};
+
+static void tally_cells(void *context, size_t task, unsigned worker)
+{
+	struct tally *tally = context;
+	const struct cells *cells = tally->cells;
+	/* The very last cell only ends its region. */
+	const uint64_t end = min_u64((task + 1) * CELLS_PER_TASK, cells->count - 1);
+	struct plumber_total totals[VERDICT_COUNT] = { 0 };
+
+	for (struct cell cell = cells_get(cells, (uint32_t)(task * CELLS_PER_TASK));
+	     cell.number < end;) {
+		struct plumber_total *total = &totals[cells->kinds[cell.number]];
+		const uint64_t start = cell.start + cell.region->overhead;
+
+		cell_advance(&cell);
+		total->blocks++;
+		total->bytes += cell.start - start;
+	}
+	for (size_t verdict = 0; verdict < VERDICT_COUNT; verdict++) {
+		tally->blocks[verdict] += totals[verdict].blocks;
+		tally->bytes[verdict] += totals[verdict].bytes;
+	}
+}
+
+void tally_run(struct plumber_scan *scan)
+{
+	struct tally tally = { .cells = &scan->heap.cells };
+	enum plumber_state state;
+
+	workers_run(scan->options.public.jobs,
+		    (tally.cells->count + CELLS_PER_TASK - 1) / CELLS_PER_TASK, tally_cells,
+		    &tally);
+	for (uint8_t verdict = 0; verdict < VERDICT_COUNT; verdict++) {
+		if (verdict_state(verdict, &state)) {
+			scan->totals[state].blocks += tally.blocks[verdict];
+			scan->totals[state].bytes += tally.bytes[verdict];
+		}
+	}
+}

@@ -1,0 +1,33 @@
+/* The blocks of a finished scan, with their states. */
+#pragma once
+
+#include "leakscan/scan.h"
+
+#define STATE_BIT(state) (1U << (state))
+#define LOST_STATES (STATE_BIT(PLUMBER_LEAKED) | STATE_BIT(PLUMBER_MAYBE_LEAKED))
+#define ANY_STATE (LOST_STATES | STATE_BIT(PLUMBER_FREE) | STATE_BIT(PLUMBER_REACHED))
+
+struct block {
+	uint64_t address, size;
+	enum plumber_state state;
+	bool stale_link; /* MAYBE_LEAKED only through what malloc probably left behind */
+};
+
+struct block_cursor {
+	const struct cells *cells;
+	uint32_t verdicts; /* a bit for each that is wanted */
+	uint32_t next;
+	struct cell last;
+};
+
+/* False if the cell is no block. */
+bool verdict_state(uint8_t verdict, enum plumber_state *state);
+
+/* Goes through the blocks in a mask of states, in address order. */
+struct block_cursor blocks_in(const struct plumber_scan *scan, unsigned states);
+bool blocks_next(struct block_cursor *cursor, struct block *block);
+/* The block whose usable bytes hold `address`. */
+bool blocks_find(const struct plumber_scan *scan, uint64_t address, struct block *block);
+
+/* The id of the group that a LEAKED or MAYBE_LEAKED block is in. */
+uint64_t group_id_of(const struct block *block);

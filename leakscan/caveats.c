@@ -1,0 +1,128 @@
+#include "leakscan/caveats.h"
+
+#include "attach/base/units.h"
+
+/* MINSIGSTKSZ, as it was while a constant. */
+#define SMALLEST_SIGNAL_STACK 2048
+
+/* gcore writes zeros for a whole mapping if it cannot read a guard page inside it. */
+static bool stack_was_zeroed(struct plumber_target *target, const struct stack *stack)
+{
+	uint64_t self = 0;
+
+	if (!stack->thread || stack->descriptor || !stack->thread->registers.fs_base)
+		return false;
+	target_read(target, stack->thread->registers.fs_base, &self, sizeof(self));
+	return !self;
+}
+
+static struct plumber_error *warn_of_kernel_io(struct plumber_scan *scan)
+{
+	bool aio = false, user_paged = false;
+
+	vec_for_each(mapping, &scan->target->mappings) {
+		aio |= strcmp(mapping->path, "/[aio]") == 0;
+		user_paged |= mapping->flags & MAPPING_USER_PAGED;
+	}
+	if (aio)
+		TRY(warning_add(
+			&scan->warnings, "aio", IMPACT_NONE, 0,
+			"the program uses kernel AIO: a block that only a request in flight "
+			"refers to looks leaked"));
+	if (user_paged)
+		TRY(warning_add(&scan->warnings, "userfaultfd", IMPACT_NONE, 0,
+				"the program supplies some pages through userfaultfd: pointers in "
+				"those that are absent were not seen"));
+	return NULL;
+}
+
+struct plumber_error *caveats_while_held(struct plumber_scan *scan)
+{
+	size_t zeroed = 0;
+
+	vec_for_each(stack, &scan->stacks)
+		zeroed += stack_was_zeroed(scan->target, stack);
+	if (zeroed)
+		TRY(warning_add(
+			&scan->warnings, "stack_zeroed", IMPACT_ROOTS_MISSING, 0,
+			"the stacks of %zu thread%s are blank or absent, as gcore can leave "
+			"them; use `plumber snapshot`, or a core from the kernel",
+			zeroed, plural(zeroed)));
+	if (scan->bytes_missing)
+		TRY(warning_add(&scan->warnings, "memory_missing", IMPACT_ROOTS_MISSING,
+				scan->bytes_missing,
+				"%s of memory that may hold pointers could not be read",
+				size_text(scan->bytes_missing).text));
+	if (scan->options.public.roots != ALL_ROOTS)
+		TRY(warning_add(&scan->warnings, "roots_narrowed", IMPACT_NONE, 0,
+				"some kinds of root were left out on request, so a block that is "
+				"in use can look leaked"));
+	return warn_of_kernel_io(scan);
+}
+
+struct omissions {
+	const struct plumber_target *target;
+	bool *in_use; /* for each mapping */
+};
+
+static void note_use(struct omissions *omissions, struct links links)
+{
+	const mapping_vec *mappings = &omissions->target->mappings;
+
+	for (const struct link *link = links.first; link < links.end; link++) {
+		const struct mapping *mapping =
+			link_is_to_cell(*link) ? NULL : mappings_find(mappings, link_bits(*link));
+
+		if (mapping)
+			omissions->in_use[mapping - mappings->items] = true;
+	}
+}
+
+struct plumber_error *caveats_on_omissions(struct plumber_scan *scan)
+{
+	const struct plumber_target *target = scan->target;
+	const struct graph *graph = &scan->graph;
+	uint64_t bytes = 0;
+
+	if (!target->content.omitted.count || !(scan->options.public.roots & PLUMBER_ROOT_MAPPING))
+		return NULL;
+
+	AUTO_FREE bool *in_use = calloc(target->mappings.count, sizeof(bool));
+	struct omissions omissions = { target, in_use };
+	if (!in_use)
+		return error_no_memory();
+	vec_for_each(span, &graph->spans)
+		if (span_is_root(span))
+			note_use(&omissions, links_of_span(graph, span));
+	vec_for_each(root, &graph->loose_roots)
+		note_use(&omissions, (struct links){ &root->link, &root->link + 1 });
+	for (uint32_t cell = 0; cell < graph->cells->count; cell++)
+		if (graph->cells->kinds[cell] >= VERDICT_REACHED)
+			note_use(&omissions, links_of_cell(graph, cell));
+
+	for (size_t i = 0; i < target->mappings.count; i++)
+		if (in_use[i])
+			bytes += ranges_overlap_size(&target->content.omitted,
+						     target->mappings.items[i].range);
+	if (!bytes)
+		return NULL;
+	return warning_add(&scan->warnings, "memory_omitted", IMPACT_ROOTS_MISSING, bytes,
+			   "the program points into %s that %s", size_text(bytes).text,
+			   target->ops->hold
+				   ? "plumber cannot read safely; shared memory needs sudo"
+				   : "the core leaves out; `plumber snapshot` keeps everything");
+}
+
+struct plumber_error *caveats_on_verdicts(struct plumber_scan *scan)
+{
+	if (!scan->target->catches_segv)
+		return NULL;
+	vec_for_each(group, &scan->groups)
+		if (group->state == PLUMBER_LEAKED && group->count <= scan->thread_count &&
+		    group->bytes / group->count >= SMALLEST_SIGNAL_STACK)
+			return warning_add(
+				&scan->warnings, "sigaltstack", IMPACT_NONE, 0,
+				"the program handles SIGSEGV, so one large LEAKED block a "
+				"thread may be a signal stack, known only to the kernel");
+	return NULL;
+}

@@ -1,0 +1,39 @@
+#include "leakscan/graph.h"
+
+#include "leakscan/sieve.h"
+
+const struct link *graph_link_at(const struct graph *graph, uint64_t address)
+{
+	const size_t upto = vec_count_upto(&graph->spans, address);
+	const struct span *span = upto ? &graph->spans.items[upto - 1] : NULL;
+
+	if (!span || address >= span->range.end || address % (UINT64_C(1) << graph->shift))
+		return NULL;
+
+	const uint64_t *kept = graph->kept + span->first_kept;
+	const uint64_t bit = (address - span->range.start) >> graph->shift;
+	if (!bitmap_test(kept, bit))
+		return NULL;
+	return graph->links + span->first_link + sieve_count(kept, bit / 64) +
+	       count_bits(kept[bit / 64] & (bit_mask(bit) - 1));
+}
+
+uint64_t graph_pointer_at(const struct graph *graph, uint64_t address)
+{
+	const struct link *link = graph_link_at(graph, address);
+
+	if (!link)
+		return 0;
+	if (!link_is_to_cell(*link))
+		return link_bits(*link);
+	return cells_get(graph->cells, link_cell(*link)).start + link_offset(*link);
+}
+
+void graph_free(struct graph *graph)
+{
+	vec_free(&graph->spans);
+	vec_free(&graph->loose_roots);
+	reserve_free(&graph->kept_memory);
+	reserve_free(&graph->links_memory);
+	reserve_free(&graph->first_link_memory);
+}

@@ -1,0 +1,75 @@
+/*
+ * Every pointer in the target, and where it was. All that is asked after release is answered
+ * from here, and the target's bytes are never copied.
+ *
+ * Spans are the pieces of memory that were read, in address order. `kept` has a bit for each of
+ * their words, and `links` an entry for each set bit. So the links of a span, or of a cell, are
+ * consecutive.
+ */
+#pragma once
+
+#include "heapwalk/heap.h"
+#include "leakscan/link.h"
+
+#define SPAN_LIMIT (256 * KIB) /* small enough to stay in a core's cache */
+#define LINK_LIMIT UINT32_MAX
+
+/* What a span is: one of enum plumber_root, or one of these. */
+enum {
+	SPAN_HEAP = 1 << 16,
+	SPAN_BELOW_STACK = 1 << 17, /* dead frames, unless the thread has changed stacks */
+};
+
+struct span {
+	struct range range;
+	uint32_t role;
+	uint32_t owner;	   /* the index of its region, or of its stack */
+	size_t first_kept; /* in words of the bitmap */
+	uint32_t first_link, end_link;
+};
+
+/* A root that has no address: a register, or a word that the kernel holds. */
+struct loose_root {
+	struct link link;
+	enum plumber_root role;
+	bool firm; /* it counts in full wherever in a block it points */
+};
+
+struct graph {
+	struct cells *cells;
+	VEC(struct span) spans;
+	VEC(struct loose_root) loose_roots;
+	unsigned shift; /* a bit of `kept` stands for 1 << shift bytes */
+	uint64_t *kept;
+	struct link *links;
+	uint32_t link_count;
+	uint32_t *first_link; /* of each cell */
+	struct reserve kept_memory, links_memory, first_link_memory;
+};
+
+struct links {
+	struct link *first, *end;
+};
+
+static inline struct links links_of_span(const struct graph *graph, const struct span *span)
+{
+	return (struct links){ graph->links + span->first_link, graph->links + span->end_link };
+}
+
+/* Not for the empty cell that ends a region. */
+static inline struct links links_of_cell(const struct graph *graph, uint32_t cell)
+{
+	return (struct links){ graph->links + graph->first_link[cell],
+			       graph->links + graph->first_link[cell + 1] };
+}
+
+static inline bool span_is_root(const struct span *span)
+{
+	return !(span->role & (SPAN_HEAP | SPAN_BELOW_STACK));
+}
+
+/* The link that was at `address`, or NULL if no pointer was. */
+const struct link *graph_link_at(const struct graph *graph, uint64_t address);
+/* The pointer that was at `address`, or 0. One far into a block comes back as less far. */
+uint64_t graph_pointer_at(const struct graph *graph, uint64_t address);
+void graph_free(struct graph *graph);

@@ -1,0 +1,108 @@
+#include "leakscan/idioms.h"
+
+/* A header is at most this long, and a habit once this many blocks are known only by its end. */
+#define HEADER_LIMIT 128
+#define HABIT 16
+
+struct witnesses {
+	uint32_t cells[HABIT];
+	unsigned count;
+};
+
+struct recognition {
+	const struct marker *marker;
+	const struct plumber_target *target;
+	struct witnesses by_offset[HEADER_LIMIT + 1];
+	bool candidates, found;
+};
+
+static bool is_candidate(const struct recognition *recognition, struct link link)
+{
+	return link_is_to_cell(link) && link_kind(link) == LINK_INTERIOR &&
+	       is_unmarked(recognition->marker->verdicts[link_cell(link)]);
+}
+
+static void add_witness(struct witnesses *witnesses, uint32_t cell)
+{
+	if (witnesses->count == HABIT)
+		return;
+	for (unsigned i = 0; i < witnesses->count; i++)
+		if (witnesses->cells[i] == cell)
+			return;
+	witnesses->cells[witnesses->count++] = cell;
+}
+
+static void count_offsets(void *context, struct links links)
+{
+	struct recognition *recognition = context;
+
+	for (const struct link *link = links.first; link < links.end; link++) {
+		if (!is_candidate(recognition, *link))
+			continue;
+		recognition->candidates = true;
+		if (link_offset(*link) <= HEADER_LIMIT)
+			add_witness(&recognition->by_offset[link_offset(*link)], link_cell(*link));
+	}
+}
+
+/* Any aligned pointer into a module passes for one, since its file may not be at hand. */
+static bool holds_vtable(const struct recognition *recognition, uint64_t address)
+{
+	const struct link *link = graph_link_at(recognition->marker->graph, address);
+	const uint64_t pointer = link && !link_is_to_cell(*link) ? link_bits(*link) : 0;
+
+	return pointer % WORD == 0 && modules_find(&recognition->target->modules, pointer);
+}
+
+static bool is_second_base(const struct recognition *recognition, struct link link)
+{
+	if (link_offset(link) % WORD)
+		return false;
+
+	const uint64_t start = cells_get(recognition->marker->graph->cells, link_cell(link)).start;
+	return holds_vtable(recognition, start) &&
+	       holds_vtable(recognition, start + link_offset(link));
+}
+
+static bool is_idiom(const struct recognition *recognition, struct link link)
+{
+	const uint64_t offset = link_offset(link);
+
+	return (offset <= HEADER_LIMIT && recognition->by_offset[offset].count == HABIT) ||
+	       cells_has_cookie(recognition->marker->graph->cells, link_cell(link), offset) ||
+	       is_second_base(recognition, link);
+}
+
+static void promote(void *context, struct links links)
+{
+	struct recognition *recognition = context;
+
+	for (struct link *link = links.first; link < links.end; link++) {
+		if (is_candidate(recognition, *link) && is_idiom(recognition, *link)) {
+			*link = link_to_cell(link_cell(*link), LINK_IDIOM, link_offset(*link));
+			recognition->found = true;
+		}
+	}
+}
+
+/* In a list that is linked through headers, all but the first link come from unmarked blocks. */
+static void visit_unmarked(const struct marker *marker, links_fn *visit, void *context)
+{
+	for (uint32_t cell = 0; cell < marker->graph->cells->count; cell++)
+		if (is_unmarked(marker->verdicts[cell]))
+			visit(context, links_of_cell(marker->graph, cell));
+}
+
+bool idioms_recognise(const struct marker *marker, const struct plumber_target *target)
+{
+	struct recognition recognition = { .marker = marker, .target = target };
+
+	marker_visit_frontier(marker, count_offsets, &recognition);
+	if (!recognition.candidates)
+		return false;
+	visit_unmarked(marker, count_offsets, &recognition);
+
+	marker_visit_frontier(marker, promote, &recognition);
+	visit_unmarked(marker, promote, &recognition);
+	return recognition.found;
+}

@@ -1,0 +1,36 @@
+/* Spreading a verdict along links, from the roots and from all that already has one. */
+#pragma once
+
+#include "leakscan/scan.h"
+
+struct marker {
+	const struct graph *graph;
+	uint8_t *verdicts; /* the cells' kinds */
+	unsigned workers;
+	bool follow_foreign;
+	/* A bit for each marked cell with a link that was too doubtful for its pass. */
+	uint64_t *hesitant;
+	uint32_t *queue;
+	uint32_t queue_size;
+	struct reserve hesitant_memory, queue_memory;
+
+	/* Of the pass under way. */
+	enum link_kind most_doubtful;
+	enum verdict verdict;
+	_Atomic uint64_t newly_pending;
+};
+
+static inline bool is_unmarked(uint8_t verdict)
+{
+	return verdict <= CELL_UNSURE;
+}
+
+struct plumber_error *marker_init(struct marker *marker, struct plumber_scan *scan);
+void marker_free(struct marker *marker);
+
+/* Gives `verdict` to pending cells, and to all that links up to `most_doubtful` lead to. */
+void mark_pass(struct marker *marker, enum link_kind most_doubtful, enum verdict verdict);
+
+typedef void links_fn(void *context, struct links links);
+/* Visits the links of the roots and of hesitant cells: all that a further pass can start from. */
+void marker_visit_frontier(const struct marker *marker, links_fn *visit, void *context);

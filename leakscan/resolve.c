@@ -1,0 +1,140 @@
+/* Turning addresses into cell numbers, and finding where each cell's links begin. */
+#include "attach/base/workers.h"
+#include "leakscan/scan.h"
+
+/* Far enough for the bitmap's word to arrive before it is needed. */
+#define PREFETCH_DISTANCE 24
+#define SPANS_PER_TASK 8
+
+static struct link resolve_inside(const struct region *region, uint32_t cell, uint64_t address)
+{
+	const uint64_t word = align_down(address, WORD);
+	enum link_kind kind = LINK_INTERIOR;
+
+	if (region->overhead && region_has_start(region, word + region->overhead))
+		kind = LINK_PAST_END;
+	else if (region->overhead && region_has_start(region, address + region->header))
+		kind = LINK_HEADER;
+	return link_to_cell(cell, kind, address - region_cell_start(region, cell, address));
+}
+
+static inline struct link resolve_address(const struct region *region, uint64_t address)
+{
+	if (address < region->range.end) {
+		const uint32_t cell = region_cell(region, address);
+
+		return region_has_start(region, address) ? link_to_cell(cell, LINK_START, 0)
+							 : resolve_inside(region, cell, address);
+	}
+	if (address == region->range.end && !region->overhead)
+		return link_to_cell(region->last_cell - 1, LINK_PAST_END, LINK_FAR_OFFSET);
+	return link_pack(address);
+}
+
+/* `near` is the region of the last link, which is usually that of the next. */
+static inline struct link resolve_link(const struct cells *cells, const struct region **near,
+				       struct link sieved)
+{
+	const uint64_t address = link_bits(sieved) % ADDRESS_LIMIT;
+	const struct region *region = *near;
+
+	if (!range_has(region->range, address)) {
+		region = cells_region_from(cells, address) ?: cells->regions.items;
+		if (range_has(region->range, address))
+			*near = region;
+	}
+
+	const struct link link = address < region->range.start ? link_pack(address)
+							       : resolve_address(region, address);
+	if (likely(link_bits(sieved) < LINK_TOP_BIT))
+		return link;
+	return link_is_to_cell(link) ? link_to_cell(link_cell(link), LINK_TAGGED, link_offset(link))
+				     : link_pack(0);
+}
+
+COUNTS_BITS static void resolve_links(const struct cells *cells, struct links links)
+{
+	const struct region *near = cells->regions.items;
+
+	for (struct link *link = links.first; link < links.end; link++) {
+		if (links.end - link > PREFETCH_DISTANCE) {
+			const uint64_t ahead = link_bits(link[PREFETCH_DISTANCE]);
+
+			if (range_has(near->range, ahead))
+				__builtin_prefetch(&near->starts[region_granule(near, ahead) / 64]);
+		}
+		*link = resolve_link(cells, &near, *link);
+	}
+}
+
+/* Covers the cells that start in a span, and those in the unread space before it. */
+COUNTS_BITS static void place_cells(const struct graph *graph, const struct span *span)
+{
+	const struct cells *cells = graph->cells;
+	const uint64_t after_previous = span > graph->spans.items ? span[-1].range.end : 0;
+	const uint32_t first = cells_before(cells, span->range.start);
+	const uint32_t end = cells_before(cells, span->range.end);
+
+	for (uint32_t cell = cells_before(cells, after_previous); cell < first; cell++)
+		graph->first_link[cell] = span->first_link;
+	if (first == end)
+		return;
+
+	const uint64_t *kept = graph->kept + span->first_kept;
+	struct cell cell = cells_get(cells, first);
+	uint32_t before_word = span->first_link;
+	for (size_t word = 0;; cell_advance(&cell)) {
+		const uint64_t bit = (cell.start - span->range.start) >> graph->shift;
+
+		for (; word < bit / 64; word++)
+			before_word += count_bits(kept[word]);
+		graph->first_link[cell.number] =
+			before_word + count_bits(kept[word] & (bit_mask(bit) - 1));
+		if (cell.number + 1 == end)
+			break;
+	}
+}
+
+static void resolve_spans(void *context, size_t task, unsigned worker)
+{
+	const struct plumber_scan *scan = context;
+	const struct graph *graph = &scan->graph;
+	const struct span *first = graph->spans.items + task * SPANS_PER_TASK;
+	const size_t count = min_u64(graph->spans.count - task * SPANS_PER_TASK, SPANS_PER_TASK);
+
+	for (const struct span *span = first; span < first + count; span++) {
+		resolve_links(graph->cells, links_of_span(graph, span));
+		place_cells(graph, span);
+	}
+	progress_advance(scan->options.progress, count);
+}
+
+struct plumber_error *resolve_run(struct plumber_scan *scan)
+{
+	struct graph *graph = &scan->graph;
+	const struct cells *cells = graph->cells;
+	const size_t spans = graph->spans.count;
+
+	/* With no block, the links stay as sieved, and nothing looks at them. */
+	if (!cells->count)
+		return NULL;
+	TRY(reserve_whole(&graph->first_link_memory, &scan->budget,
+			  cells->count * sizeof(uint32_t)));
+	graph->first_link = graph->first_link_memory.base;
+
+	progress_begin(scan->options.progress, "resolving", spans);
+	workers_run(scan->options.public.jobs, (spans + SPANS_PER_TASK - 1) / SPANS_PER_TASK,
+		    resolve_spans, scan);
+	for (uint32_t cell = spans ? cells_before(cells, vec_last(&graph->spans)->range.end) : 0;
+	     cell < cells->count; cell++)
+		graph->first_link[cell] = graph->link_count;
+
+	vec_for_each(root, &graph->loose_roots) {
+		resolve_links(cells, (struct links){ &root->link, &root->link + 1 });
+		if (root->firm && link_is_to_cell(root->link) &&
+		    link_kind(root->link) == LINK_INTERIOR)
+			root->link = link_to_cell(link_cell(root->link), LINK_IDIOM,
+						  link_offset(root->link));
+	}
+	return NULL;
+}

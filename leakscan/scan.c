@@ -1,0 +1,118 @@
+#include "leakscan/scan.h"
+
+#include "attach/base/clock.h"
+#include "attach/base/workers.h"
+#include "attach/headroom.h"
+#include "leakscan/caveats.h"
+#include "leakscan/estimate.h"
+
+/* Threads cost more than they save on less than this. */
+#define BYTES_PER_WORKER (4 * MIB)
+
+static void fill_defaults(struct plumber_scan_options *options)
+{
+	options->max_pause_ns = options->max_pause_ns ?: DEFAULT_MAX_PAUSE;
+	options->max_memory = options->max_memory ?: headroom_bytes() / 2;
+	options->roots = options->roots ?: ALL_ROOTS;
+	options->jobs = (uint32_t)min_u64(options->jobs ?: workers_available(), MAX_WORKERS);
+}
+
+static struct plumber_error *plan(struct plumber_scan *scan)
+{
+	struct plumber_scan_options *options = &scan->options.public;
+	const bool jobs_given = options->jobs;
+	struct workload workload;
+
+	fill_defaults(options);
+	scan->budget.limit = options->max_memory;
+	scan->heap = (struct heap){ .target = scan->target,
+				    .budget = &scan->budget,
+				    .warnings = &scan->warnings,
+				    .thorough = scan->options.locate_damage };
+	scan->graph.cells = &scan->heap.cells;
+	scan->graph.shift = scan_has_flag(scan, PLUMBER_SCAN_UNALIGNED) ? 0 : 3;
+
+	progress_begin(scan->options.progress, "planning", 0);
+	TRY(scan->target->ops->measure(scan->target, &workload));
+	TRY(heap_detect(&scan->heap));
+	if (!jobs_given)
+		options->jobs =
+			(uint32_t)min_u64(options->jobs, workload.bytes / BYTES_PER_WORKER + 1);
+	return estimate_check_scan(&workload, options);
+}
+
+static struct plumber_error *while_held(struct plumber_scan *scan)
+{
+	TRY(stacks_find(scan->target, &scan->stacks));
+	TRY(heap_survey(&scan->heap, &scan->stacks));
+	TRY(roots_choose(scan));
+	TRY(sweep_run(scan));
+	return caveats_while_held(scan);
+}
+
+static struct plumber_error *capture(struct plumber_scan *scan)
+{
+	struct plumber_target *target = scan->target;
+	const struct hold_options hold = { .max_pause_ns = scan->options.public.max_pause_ns,
+					   .should_run_on = heap_thread_busy,
+					   .context = &scan->heap };
+
+	scan->time = time(NULL);
+	TRY(target_hold(target, &hold));
+	TRY(target_release(target, while_held(scan)));
+	scan->pause_ns = target->pause_ns;
+	scan->thread_count = target->threads.count;
+	return warnings_append(&scan->warnings, &target->warnings);
+}
+
+static struct plumber_error *resolve(struct plumber_scan *scan)
+{
+	progress_begin(scan->options.progress, "resolving", 0);
+	TRY(heap_finish(&scan->heap));
+	return resolve_run(scan);
+}
+
+static struct plumber_error *summarise(struct plumber_scan *scan)
+{
+	progress_begin(scan->options.progress, "grouping", 0);
+	tally_run(scan);
+	TRY(groups_run(scan));
+	return caveats_on_verdicts(scan);
+}
+
+struct plumber_error *scan_run(struct plumber_target *target, const struct scan_options *options,
+			       struct plumber_scan **out)
+{
+	static struct plumber_error *(*const stages[STAGE_COUNT])(struct plumber_scan *) = {
+		[STAGE_PLAN] = plan,	  [STAGE_HOLD] = capture,    [STAGE_RESOLVE] = resolve,
+		[STAGE_MARK] = judge_run, [STAGE_GROUP] = summarise,
+	};
+	CLEANUP(scan_freep) struct plumber_scan *scan = malloc(sizeof(*scan));
+
+	if (!scan)
+		return error_no_memory();
+	*scan = (struct plumber_scan){ .target = target, .options = *options };
+	for (size_t stage = 0; stage < STAGE_COUNT; stage++) {
+		const uint64_t start = clock_now();
+
+		TRY(stages[stage](scan));
+		scan->stage_ns[stage] = clock_now() - start;
+		scan->total_ns += scan->stage_ns[stage];
+	}
+	*out = TAKE(scan);
+	return NULL;
+}
+
+void plumber_scan_free(struct plumber_scan *scan)
+{
+	if (!scan)
+		return;
+	vec_for_each(group, &scan->groups)
+		free((char *)group->name);
+	vec_free(&scan->groups);
+	graph_free(&scan->graph);
+	heap_free(&scan->heap);
+	vec_free(&scan->stacks);
+	warnings_free(&scan->warnings);
+	free(scan);
+}

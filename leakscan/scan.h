@@ -1,0 +1,77 @@
+/*
+ * A scan, from plan to verdicts:
+ *
+ *     before         while the target is held              after release
+ *     plan    ->     survey -> choose roots -> sweep   ->  resolve -> judge -> tally, group
+ */
+#pragma once
+
+#include "leakscan/graph.h"
+
+#define DEFAULT_MAX_PAUSE (3 * SECOND)
+#define ALL_ROOTS ((uint32_t)PLUMBER_ROOT_KERNEL * 2 - 1)
+
+/* Marking reuses each cell's kind for its verdict. A block left CELL_USED has leaked. */
+enum verdict {
+	VERDICT_LEAKED = CELL_USED,
+	VERDICT_PENDING = CELL_KINDS, /* reached, but its own links are yet to be followed */
+	VERDICT_REACHED,
+	VERDICT_MAYBE,
+	VERDICT_MAYBE_STALE, /* held only through what is probably a link left behind by malloc */
+	VERDICT_COUNT,
+};
+
+struct scan_options {
+	struct plumber_scan_options public;
+	struct progress *progress; /* optional */
+	bool locate_damage;
+	bool portable; /* leave the vector instructions unused */
+};
+
+enum scan_stage {
+	STAGE_PLAN,
+	STAGE_HOLD,
+	STAGE_RESOLVE,
+	STAGE_MARK,
+	STAGE_GROUP,
+	STAGE_COUNT
+};
+
+struct plumber_scan {
+	struct plumber_target *target;
+	struct scan_options options; /* with the defaults filled in */
+	time_t time;
+	uint64_t pause_ns, total_ns, stage_ns[STAGE_COUNT];
+	uint64_t bytes_read, bytes_missing;
+	size_t thread_count;
+
+	struct budget budget;
+	warning_vec warnings;
+	stack_vec stacks;
+	struct heap heap;
+	struct graph graph;
+
+	struct plumber_total totals[PLUMBER_REACHED + 1];
+	VEC(struct plumber_group) groups;
+};
+
+struct plumber_error *scan_run(struct plumber_target *target, const struct scan_options *options,
+			       struct plumber_scan **out);
+
+static inline void scan_freep(struct plumber_scan **scan)
+{
+	plumber_scan_free(*scan);
+}
+
+static inline bool scan_has_flag(const struct plumber_scan *scan, enum plumber_scan_flag flag)
+{
+	return scan->options.public.flags & flag;
+}
+
+/* The stages, each in the file of its name. */
+struct plumber_error *roots_choose(struct plumber_scan *scan);
+struct plumber_error *sweep_run(struct plumber_scan *scan);
+struct plumber_error *resolve_run(struct plumber_scan *scan);
+struct plumber_error *judge_run(struct plumber_scan *scan);
+void tally_run(struct plumber_scan *scan);
+struct plumber_error *groups_run(struct plumber_scan *scan);
