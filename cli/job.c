@@ -1,0 +1,110 @@
+#include "cli/job.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+
+#include "attach/base/units.h"
+#include "attach/core/core.h"
+#include "cli/meter.h"
+
+static bool wants_color(const struct options *options, FILE *out)
+{
+	const char *no_color = getenv("NO_COLOR"), *terminal = getenv("TERM");
+
+	if (options->color != CHOICE_AUTO)
+		return options->color == CHOICE_ALWAYS;
+	return isatty(fileno(out)) && !(no_color && *no_color) &&
+	       !(terminal && strcmp(terminal, "dumb") == 0);
+}
+
+static bool same_file(const char *a, const char *b)
+{
+	struct stat first, second;
+
+	return a && b && stat(a, &first) == 0 && stat(b, &second) == 0 &&
+	       first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+struct plumber_error *open_target(const struct options *options, struct progress *progress,
+				  struct plumber_target **target)
+{
+	if (same_file(options->output, options->core) || same_file(options->output, options->exe))
+		return error_new(
+			ERROR_USAGE,
+			"the output would replace %s, which is to be read; give -o another name",
+			options->output);
+	if (options->core)
+		return core_open(options->core, options->exe, options->sysroot, progress, target);
+	return plumber_target_open_pid(options->pid, target);
+}
+
+static struct plumber_error *open_output(struct job *job)
+{
+	const struct options *options = job->options;
+
+	if (!options->output) {
+		job->out = stdout;
+		return NULL;
+	}
+	TRY(outfile_open(&job->file, options->output,
+			 options_show_contents(options) && !options->dump_blocks));
+	job->out = fdopen(dup(job->file.fd), "w");
+	return job->out ? NULL : error_writing(options->output, errno);
+}
+
+static void print_costs(const struct plumber_scan *scan)
+{
+	static const char *const stage_names[STAGE_COUNT] = {
+		[STAGE_PLAN] = "plan", [STAGE_HOLD] = "hold",	[STAGE_RESOLVE] = "resolve",
+		[STAGE_MARK] = "mark", [STAGE_GROUP] = "group",
+	};
+	const unsigned jobs = scan->options.public.jobs;
+
+	fprintf(stderr,
+		"plumber: read %s with %u thread%s; kept %u pointers; tables take %s\nplumber:",
+		size_text(scan->bytes_read).text, jobs, plural(jobs), scan->graph.link_count,
+		size_text(scan->budget.used).text);
+	for (size_t stage = 0; stage < STAGE_COUNT; stage++)
+		fprintf(stderr, " %s %s%s", stage_names[stage],
+			duration_text(scan->stage_ns[stage]).text,
+			stage + 1 < STAGE_COUNT ? "," : "\n");
+}
+
+struct plumber_error *job_scan(struct job *job, struct scan_options scan_options)
+{
+	const struct options *options = job->options;
+	CLEANUP(meter_stop) struct meter meter = { 0 };
+
+	TRY(open_output(job));
+	job->color = wants_color(options, job->out);
+
+	meter_start(&meter, options);
+	scan_options.progress = &meter.progress;
+	scan_options.portable = getenv("PLUMBER_PORTABLE");
+	TRY(open_target(options, &meter.progress, &job->target));
+	TRY(scan_run(job->target, &scan_options, &job->scan));
+	job->scan->options.progress = NULL;
+	meter_stop(&meter);
+
+	if (options->verbose)
+		print_costs(job->scan);
+	return NULL;
+}
+
+struct plumber_error *job_deliver(struct job *job)
+{
+	const char *path = job->options->output;
+
+	if (fflush(job->out) != 0 || ferror(job->out))
+		return error_writing(path ?: "standard output", errno);
+	return path ? outfile_commit(&job->file) : NULL;
+}
+
+void job_close(struct job *job)
+{
+	if (job->out != stdout)
+		fclosep(&job->out);
+	outfile_close(&job->file);
+	plumber_scan_free(job->scan);
+	plumber_target_close(job->target);
+}

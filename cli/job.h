@@ -1,0 +1,25 @@
+/* What the commands that scan have in common: a target, its scan, and a place for the report. */
+#pragma once
+
+#include "attach/base/outfile.h"
+#include "cli/options.h"
+
+struct job {
+	const struct options *options;
+	struct plumber_target *target;
+	struct plumber_scan *scan;
+	FILE *out;
+	struct outfile file;
+	bool color;
+};
+
+#define JOB_INIT(the_options) ((struct job){ .options = (the_options), .file = OUTFILE_INIT })
+
+struct plumber_error *open_target(const struct options *options, struct progress *progress,
+				  struct plumber_target **target);
+
+/* The output is opened first, so that no service is stopped for a report that cannot be kept. */
+struct plumber_error *job_scan(struct job *job, struct scan_options scan_options);
+/* Sees the report safely written. */
+struct plumber_error *job_deliver(struct job *job);
+void job_close(struct job *job);

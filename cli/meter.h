@@ -1,0 +1,19 @@
+/* A progress bar on standard error, for work that takes long enough to need one. */
+#pragma once
+
+#include <pthread.h>
+#include <semaphore.h>
+
+#include "cli/options.h"
+
+struct meter {
+	struct progress progress;
+	bool running, on_terminal, at_once;
+	sem_t finished;
+	pthread_t thread;
+};
+
+/* A thread of its own draws it, so that a slow terminal can never lengthen a pause. */
+void meter_start(struct meter *meter, const struct options *options);
+/* Erases the bar. It may be called again. */
+void meter_stop(struct meter *meter);

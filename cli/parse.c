@@ -1,0 +1,92 @@
+#include "cli/parse.h"
+
+#include <plumber/plumber.h>
+#include <strings.h>
+
+#include "attach/base/clock.h"
+
+#define DIGITS "0123456789"
+#define QUANTITY_LIMIT 0x1p63
+
+struct unit {
+	const char *names; /* each between spaces */
+	uint64_t factor;
+};
+
+bool parse_count(const char *text, uint64_t limit, uint64_t *count)
+{
+	*count = strtoull(text, NULL, 10);
+	return !text[strspn(text, DIGITS)] && *count >= 1 && *count <= limit;
+}
+
+static bool parse_quantity(const char *text, const struct unit *units, uint64_t *quantity)
+{
+	const size_t length = strspn(text, DIGITS ".");
+	char *end, name[16];
+	/* Long double holds any count of bytes exactly. */
+	const long double number = strtold(text, &end);
+
+	if (!length || end != text + length || strlen(end) > sizeof(name) - 3)
+		return false;
+	snprintf(name, sizeof(name), " %s ", end + (end[0] == ' ' && end[1]));
+	for (; units->names; units++) {
+		if (strcasestr(units->names, name) && number * units->factor < QUANTITY_LIMIT) {
+			*quantity = (uint64_t)(number * units->factor + 0.5L);
+			return !strchr(name + 1, ' ')[1];
+		}
+	}
+	return false;
+}
+
+bool parse_size(const char *text, uint64_t *bytes)
+{
+	static const struct unit units[] = {
+		{ "  b ", 1 },	       { " k kb kib ", KIB },	     { " m mb mib ", MIB },
+		{ " g gb gib ", GIB }, { " t tb tib ", 1024 * GIB }, { NULL, 0 },
+	};
+
+	return parse_quantity(text, units, bytes);
+}
+
+bool parse_duration(const char *text, uint64_t *ns)
+{
+	static const struct unit units[] = {
+		{ " ns ", 1 },
+		{ " us ", MICROSECOND },
+		{ " ms ", MILLISECOND },
+		{ "  s sec ", SECOND },
+		{ " m min ", 60 * SECOND },
+		{ " h ", 3600 * SECOND },
+		{ " d ", 86400 * SECOND },
+		{ NULL, 0 },
+	};
+
+	return parse_quantity(text, units, ns);
+}
+
+bool parse_roots(const char *text, uint32_t *roots)
+{
+	static const struct {
+		const char *name;
+		enum plumber_root root;
+	} kinds[] = {
+		{ "static", PLUMBER_ROOT_STATIC },     { "stack", PLUMBER_ROOT_STACK },
+		{ "register", PLUMBER_ROOT_REGISTER }, { "tls", PLUMBER_ROOT_TLS },
+		{ "mapping", PLUMBER_ROOT_MAPPING },   { "kernel", PLUMBER_ROOT_KERNEL },
+	};
+
+	*roots = 0;
+	while (*(text += strspn(text, ", "))) {
+		const size_t length = strcspn(text, ", ");
+		size_t i = 0;
+
+		while (i < ARRAY_SIZE(kinds) && (strlen(kinds[i].name) != length ||
+						 strncasecmp(text, kinds[i].name, length) != 0))
+			i++;
+		if (i == ARRAY_SIZE(kinds))
+			return false;
+		*roots |= kinds[i].root;
+		text += length;
+	}
+	return *roots;
+}

@@ -1,0 +1,30 @@
+/* One JSON object, written field by field so that a million blocks never stand in memory. */
+#pragma once
+
+#include <jansson.h>
+
+#include "attach/base/error.h"
+
+struct json_stream {
+	FILE *out;
+	size_t fields, items;
+	bool failed; /* some value could not be built */
+};
+
+struct json_stream stream_begin(FILE *out, const char *schema);
+/* These take the value over. NULL is remembered as a failure. */
+void stream_field(struct json_stream *stream, const char *key, json_t *value);
+void stream_item(struct json_stream *stream, json_t *value);
+void stream_begin_array(struct json_stream *stream, const char *key);
+void stream_end_array(struct json_stream *stream);
+struct plumber_error *stream_end(struct json_stream *stream);
+
+/* Any bytes, escaped as for a terminal, since that is where `jq -r` sends them. null for NULL. */
+json_t *json_text(const char *text);
+json_t *json_address(uint64_t address);
+/* RFC 3339, in UTC. null for 0. */
+json_t *json_time(time_t time);
+json_t *json_milliseconds(uint64_t ns);
+json_t *json_count(uint64_t count);
+/* Adds a field to an object. If either is NULL, frees both and returns NULL. */
+json_t *json_with(json_t *object, const char *key, json_t *value);

@@ -1,0 +1,59 @@
+/* plumber snapshot */
+#include "attach/core/snapshot.h"
+
+#include <errno.h>
+
+#include "attach/base/clock.h"
+#include "cli/meter.h"
+#include "cli/report/json.h"
+#include "cli/report/text.h"
+#include "leakscan/estimate.h"
+
+/* Reading the target and writing to the page cache. A slow disk makes it more. */
+#define PAUSE_PER_GIB SECOND
+
+static struct plumber_error *take(struct plumber_target *target, const struct options *options,
+				  uint64_t *bytes)
+{
+	CLEANUP(meter_stop) struct meter meter = { 0 };
+	CLEANUP(warnings_free) warning_vec ignored = { 0 };
+	CLEANUP(heap_free) struct heap heap = { .target = target, .warnings = &ignored };
+	struct hold_options hold = { .max_pause_ns = options->scan.public.max_pause_ns
+							     ?: DEFAULT_MAX_PAUSE };
+	struct workload workload;
+
+	TRY(target->ops->measure(target, &workload));
+	TRY(estimate_check_pause(&workload, PAUSE_PER_GIB, hold.max_pause_ns));
+	/* A program whose allocator is not known still gets its core. */
+	if (succeeded(heap_detect(&heap))) {
+		hold.should_run_on = heap_thread_busy;
+		hold.context = &heap;
+	}
+	meter_start(&meter, options);
+	return snapshot_write(target, options->output, &hold, &meter.progress, bytes);
+}
+
+static struct plumber_error *run(const struct options *options, enum exit_status *status)
+{
+	CLEANUP(target_closep) struct plumber_target *target = NULL;
+	uint64_t bytes = 0;
+
+	if (!options->output)
+		return error_new(ERROR_USAGE, "a snapshot needs a file; add -o FILE");
+	TRY(open_target(options, NULL, &target));
+	TRY(take(target, options, &bytes));
+
+	if (options->json)
+		TRY(json_print_snapshot(stdout, target, options->output, bytes));
+	else
+		text_print_snapshot(stdout, target, options->output, bytes);
+	*status = warnings_worst(&target->warnings) == IMPACT_NONE ? EXIT_CLEAN : EXIT_INCOMPLETE;
+	return fflush(stdout) == 0 ? NULL : error_writing("standard output", errno);
+}
+
+const struct command snapshot_command = {
+	.name = "snapshot",
+	.id = COMMAND_SNAPSHOT,
+	.summary = "save the process as a core, to scan later or elsewhere",
+	.run = run,
+};

@@ -1,0 +1,79 @@
+#include "cli/parse.h"
+
+#include "attach/base/clock.h"
+#include "tests/unit/unit.h"
+
+struct example {
+	const char *text;
+	uint64_t value;
+};
+
+START_TEST(sizes_are_read_as_people_write_them)
+{
+	static const struct example examples[] = {
+		{ "0", 0 },
+		{ "4096", 4096 },
+		{ "64K", 64 * KIB },
+		{ "64kb", 64 * KIB },
+		{ "10MiB", 10 * MIB },
+		{ "1.5G", 1536 * MIB },
+		{ "2 GB", 2 * GIB },
+		{ "7B", 7 },
+		{ "9007199254740993", 9007199254740993 },
+	};
+	uint64_t bytes;
+
+	for (size_t i = 0; i < ARRAY_SIZE(examples); i++) {
+		ck_assert_msg(parse_size(examples[i].text, &bytes), "%s", examples[i].text);
+		ck_assert_uint_eq(bytes, examples[i].value);
+	}
+}
+END_TEST
+
+START_TEST(durations_are_read_as_people_write_them)
+{
+	static const struct example examples[] = {
+		{ "250us", 250 * MICROSECOND },
+		{ "10ms", 10 * MILLISECOND },
+		{ "3", 3 * SECOND },
+		{ "0.1s", 100 * MILLISECOND },
+		{ "2m", 120 * SECOND },
+		{ "1h", 3600 * SECOND },
+	};
+	uint64_t ns;
+
+	for (size_t i = 0; i < ARRAY_SIZE(examples); i++) {
+		ck_assert_msg(parse_duration(examples[i].text, &ns), "%s", examples[i].text);
+		ck_assert_uint_eq(ns, examples[i].value);
+	}
+}
+END_TEST
+
+START_TEST(nonsense_is_no_quantity)
+{
+	static const char *const texts[] = { "",    "K",    "-1",    "1.2.3",
+					     "1e3", "0x10", "1Q",    "nan",
+					     "1 ",  ".",    "1k kb", "99999999999999999999" };
+	uint64_t value;
+
+	for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
+		ck_assert_msg(!parse_size(texts[i], &value) && !parse_duration(texts[i], &value) &&
+				      !parse_count(texts[i], INT32_MAX, &value),
+			      "'%s'", texts[i]);
+}
+END_TEST
+
+START_TEST(roots_are_a_list_of_whole_names)
+{
+	uint32_t roots;
+
+	ck_assert(parse_roots("static, TLS,kernel", &roots));
+	ck_assert_uint_eq(roots, PLUMBER_ROOT_STATIC | PLUMBER_ROOT_TLS | PLUMBER_ROOT_KERNEL);
+	ck_assert(!parse_roots("sta", &roots));
+	ck_assert(!parse_roots("stack,heap", &roots));
+	ck_assert(!parse_roots(",", &roots));
+}
+END_TEST
+
+UNIT_SUITE(parse, sizes_are_read_as_people_write_them, durations_are_read_as_people_write_them,
+	   nonsense_is_no_quantity, roots_are_a_list_of_whole_names)
