@@ -35,30 +35,6 @@ struct plumber_error *layout_check_list(const struct dump *dump, mapping_vec *ma
 	return NULL;
 }
 
-static uint32_t flags_by_name(char *path)
-{
-	static const char *const devices[] = { "/[aio]", "anon_inode:", "socket:", "/dmabuf" };
-	const size_t length = strlen(path), suffix = strlen(" (deleted)");
-	uint32_t flags = 0;
-
-	if (length > suffix && strcmp(path + length - suffix, " (deleted)") == 0) {
-		path[length - suffix] = '\0';
-		flags |= MAPPING_DELETED;
-	}
-	for (size_t i = 0; i < ARRAY_SIZE(devices); i++)
-		if (starts_with(path, devices[i]))
-			flags |= MAPPING_DEVICE;
-	if (starts_with(path, "/dev/") && !starts_with(path, "/dev/zero") &&
-	    !starts_with(path, "/dev/shm/") && !starts_with(path, "/dev/hugepages"))
-		flags |= MAPPING_DEVICE;
-	return flags;
-}
-
-static bool names_anonymous(const char *path)
-{
-	return strcmp(path, "/dev/zero") == 0 || strcmp(path, "/anon_hugepage") == 0;
-}
-
 /* A core does not say what was shared, but these are seldom mapped in any other way. */
 static bool names_shared_memory(const char *path, bool deleted)
 {
@@ -68,13 +44,13 @@ static bool names_shared_memory(const char *path, bool deleted)
 
 static void classify_file(struct mapping *mapping, bool has_bytes)
 {
-	mapping->flags |= flags_by_name(mapping->path);
+	mapping->flags |= mapping_classify_name(mapping->path);
 	/* What the kernel saw fit to dump is no device. */
 	if (has_bytes && starts_with(mapping->path, "/dev/"))
 		mapping->flags &= ~(uint32_t)MAPPING_DEVICE;
 	if (names_shared_memory(mapping->path, mapping->flags & MAPPING_DELETED))
 		mapping->flags |= MAPPING_FILE | MAPPING_SHARED;
-	else if (!names_anonymous(mapping->path))
+	else if (!mapping_name_is_anonymous(mapping->path))
 		mapping->flags |= MAPPING_FILE;
 }
 

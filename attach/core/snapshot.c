@@ -8,6 +8,8 @@
 #define WINDOW (256 * KIB)
 /* A longer stretch of zeros ends a segment, so that a copy that fills the holes stays small. */
 #define HOLE_LIMIT MIB
+/* Enough for the C library's. */
+#define TEXT_LIMIT (4 * MIB)
 
 struct snapshot {
 	struct plumber_target *target;
@@ -19,6 +21,17 @@ struct snapshot {
 	segment_vec segments;
 	uint64_t end; /* of the memory in the file */
 };
+
+/* Only its code can show whether a thread was stopped inside malloc. */
+static bool is_running_text(const struct plumber_target *target, const struct mapping *mapping)
+{
+	if (!(mapping->flags & MAPPING_EXECUTE) || range_size(mapping->range) > TEXT_LIMIT)
+		return false;
+	vec_for_each(thread, &target->threads)
+		if (range_has(mapping->range, thread->registers.rip))
+			return true;
+	return false;
+}
 
 /* What a reader needs of a mapping, even if it was never written to. */
 static struct range needed_part(const struct plumber_target *target, const struct mapping *mapping)
@@ -32,7 +45,8 @@ static struct range needed_part(const struct plumber_target *target, const struc
 	    (mapping->flags & (MAPPING_FILE | MAPPING_READ)) != (MAPPING_FILE | MAPPING_READ))
 		return (struct range){ 0 };
 	/* Its data, since the binary may not be at hand later; all of it, if that is certain. */
-	if (mapping->flags & (MAPPING_WRITE | MAPPING_DELETED))
+	if ((mapping->flags & (MAPPING_WRITE | MAPPING_DELETED)) ||
+	    is_running_text(target, mapping))
 		return mapping->range;
 	return (struct range){ start, start == module->range.start ? start + PAGE : start };
 }

@@ -104,6 +104,27 @@ static bool may_be_written(const struct dump *dump, const struct mapping *mappin
 	       !is_system_file(mapping->path);
 }
 
+static bool is_bss(const struct module *module, const struct mapping *mapping)
+{
+	return mapping && mapping_is_anonymous(mapping) && (mapping->flags & MAPPING_WRITE) &&
+	       range_has(module->range, mapping->range.start);
+}
+
+/*
+ * Code reaches its variables with no pointer, so none will show that these are in use. A bss
+ * that was never touched is in one piece, and gcore keeps it: this is MADV_DONTDUMP at work.
+ */
+static bool is_withheld_bss(const struct plumber_target *target, const struct mapping *mapping,
+			    bool has_segment)
+{
+	const struct module *module = modules_find(&target->modules, mapping->range.start);
+
+	return module && is_bss(module, mapping) &&
+	       (!has_segment ||
+		is_bss(module, mappings_find(&target->mappings, mapping->range.start - 1)) ||
+		is_bss(module, mappings_find(&target->mappings, mapping->range.end)));
+}
+
 struct plumber_error *dump_survey(struct plumber_target *target, const struct mapping *mapping,
 				  struct content *content)
 {
@@ -127,6 +148,8 @@ struct plumber_error *dump_survey(struct plumber_target *target, const struct ma
 		TRY(ranges_add(&content->lost, range_overlap(cut_off, mapping->range)));
 		left_out.start = max_u64(left_out.start, segment->dumped_end);
 	}
+	if (is_withheld_bss(target, mapping, segment))
+		return ranges_add(&content->lost, left_out);
 	return may_be_written(dump, mapping, segment) ? ranges_add(&content->omitted, left_out)
 						      : NULL;
 }
