@@ -52,15 +52,22 @@ class RandomGraph(harness.TestCase):
         self.assertEqual(len(states), 4, "the graph should have blocks in every state")
         self.assert_truth(self.target)
 
-    @harness.libc_independent
-    def test_number_of_jobs_changes_nothing(self):
-        def results(jobs):
-            scan = (*self.target.source, "--jobs", jobs)
-            report = harness.plumber(*scan, "--json", "--all", status=1).json()
-            dump = harness.plumber(*scan, "--dump-blocks", status=1).stdout
+    def assert_same_results(self, *variants):
+        def results(options, env):
+            scan = (*self.target.source, *options)
+            report = harness.plumber(*scan, "--json", "--all", env=env, status=1).json()
+            dump = harness.plumber(*scan, "--dump-blocks", env=env, status=1).stdout
             return {"dump": dump, **{key: report[key] for key in ("summary", "groups", "blocks")}}
 
-        alone = results(1)
-        for jobs in (2, 7):
-            together = results(jobs)
-            self.assertEqual([key for key in alone if together[key] != alone[key]], [], jobs)
+        expected = results(["--jobs", 1], {})
+        for variant in variants:
+            actual = results(*variant)
+            self.assertEqual([key for key in expected if actual[key] != expected[key]], [], variant)
+
+    @harness.libc_independent
+    def test_number_of_jobs_changes_nothing(self):
+        self.assert_same_results((["--jobs", 2], {}), (["--jobs", 7], {}))
+
+    @harness.libc_independent
+    def test_portable_sieve_changes_nothing(self):
+        self.assert_same_results(([], {"PLUMBER_PORTABLE": "1"}))
