@@ -29,15 +29,22 @@ struct plumber_error *estimate_check_pause(const struct workload *workload, uint
 		duration_text(max_pause_ns).text, 2 * pause / SECOND + 1);
 }
 
+uint64_t estimate_memory(const struct workload *workload,
+			 const struct plumber_scan_options *options)
+{
+	const bool unaligned = options->flags & PLUMBER_SCAN_UNALIGNED;
+
+	return FIXED_MEMORY +
+	       workload->bytes / 100 * (unaligned ? UNALIGNED_MEMORY_PERCENT : MEMORY_PERCENT);
+}
+
 struct plumber_error *estimate_check_scan(const struct workload *workload,
 					  const struct plumber_scan_options *options)
 {
 	const bool unaligned = options->flags & PLUMBER_SCAN_UNALIGNED;
 	const bool shared = options->jobs > 1 && workers_available() > 1;
 	const uint64_t rate = shared ? SWEEP_PER_GIB_SHARED : SWEEP_PER_GIB_ALONE;
-	const uint64_t memory =
-		FIXED_MEMORY +
-		workload->bytes / 100 * (unaligned ? UNALIGNED_MEMORY_PERCENT : MEMORY_PERCENT);
+	const uint64_t memory = estimate_memory(workload, options);
 
 	TRY(estimate_check_pause(workload, rate * (unaligned ? UNALIGNED_SLOWDOWN : 1),
 				 options->max_pause_ns));

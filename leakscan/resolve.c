@@ -8,12 +8,14 @@
 
 static struct link resolve_inside(const struct region *region, uint32_t cell, uint64_t address)
 {
-	const uint64_t word = align_down(address, WORD);
 	enum link_kind kind = LINK_INTERIOR;
 
-	if (region->overhead && region_has_start(region, word + region->overhead))
+	if (region->overhead &&
+	    region_has_start(region, align_down(address, WORD) + region->overhead)) {
+		if (address % WORD)
+			return link_pack(address); /* further past the end, in no block */
 		kind = LINK_PAST_END;
-	else if (region->overhead && region_has_start(region, address + region->header))
+	} else if (region->overhead && region_has_start(region, address + region->header))
 		kind = LINK_HEADER;
 	return link_to_cell(cell, kind, address - region_cell_start(region, cell, address));
 }

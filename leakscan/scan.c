@@ -38,7 +38,10 @@ static struct plumber_error *plan(struct plumber_scan *scan)
 	if (!jobs_given)
 		options->jobs =
 			(uint32_t)min_u64(options->jobs, workload.bytes / BYTES_PER_WORKER + 1);
-	return estimate_check_scan(&workload, options);
+	TRY(estimate_check_scan(&workload, options));
+	if (workload.pauses)
+		budget_stock(&scan->budget, estimate_memory(&workload, options), options->jobs);
+	return NULL;
 }
 
 static struct plumber_error *while_held(struct plumber_scan *scan)
@@ -69,7 +72,9 @@ static struct plumber_error *resolve(struct plumber_scan *scan)
 {
 	progress_begin(scan->options.progress, "resolving", 0);
 	TRY(heap_finish(&scan->heap));
-	return resolve_run(scan);
+	TRY(resolve_run(scan));
+	budget_clear_stock(&scan->budget);
+	return NULL;
 }
 
 static struct plumber_error *summarise(struct plumber_scan *scan)
@@ -110,6 +115,7 @@ void plumber_scan_free(struct plumber_scan *scan)
 	vec_for_each(group, &scan->groups)
 		free((char *)group->name);
 	vec_free(&scan->groups);
+	budget_clear_stock(&scan->budget);
 	graph_free(&scan->graph);
 	heap_free(&scan->heap);
 	vec_free(&scan->stacks);

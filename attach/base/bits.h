@@ -3,8 +3,15 @@
 
 #include "attach/base/basics.h"
 
-/* For hot functions that count bits: built twice, and chosen for the processor at load time. */
+/*
+ * For hot functions that count bits: built twice, and chosen for the processor at load time.
+ * Their callees must be inlined to profit, which clang cannot be told here.
+ */
+#ifdef __clang__
 #define COUNTS_BITS __attribute__((target_clones("popcnt", "default")))
+#else
+#define COUNTS_BITS __attribute__((target_clones("popcnt", "default"), flatten))
+#endif
 
 static inline size_t bitmap_words(uint64_t bits)
 {

@@ -4,9 +4,65 @@
 #include <sys/mman.h>
 
 #include "attach/base/units.h"
+#include "attach/base/workers.h"
 
 #define HUGE_PAGE (2 * MIB)
 #define SMALL_STEP (64 * KIB)
+
+/* The kernel uses a huge page only where all of an aligned one is accessible. */
+static char *map_aligned(size_t size, int protection)
+{
+	char *wide = mmap(NULL, size + HUGE_PAGE, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (wide == MAP_FAILED)
+		return NULL;
+
+	const size_t before = align_up((uintptr_t)wide, HUGE_PAGE) - (uintptr_t)wide;
+	if (before)
+		munmap(wide, before);
+	munmap(wide + before + size, HUGE_PAGE - before);
+	return wide + before;
+}
+
+static void touch_huge_page(void *stock, size_t index, unsigned worker)
+{
+	for (size_t at = 0; at < HUGE_PAGE; at += PAGE)
+		((volatile char *)stock)[index * HUGE_PAGE + at] = 0;
+}
+
+void budget_stock(struct budget *budget, uint64_t bytes, unsigned workers)
+{
+	const size_t size = align_down(min_u64(bytes, budget->limit - budget->used), HUGE_PAGE);
+
+	budget->stock = size ? map_aligned(size, PROT_READ | PROT_WRITE) : NULL;
+	if (!budget->stock)
+		return;
+	budget->stock_size = size;
+	madvise(budget->stock, size, MADV_HUGEPAGE);
+	/* Starting the helper process would otherwise make every page fault once more. */
+	madvise(budget->stock, size, MADV_DONTFORK);
+	workers_run(workers, size / HUGE_PAGE, touch_huge_page, budget->stock);
+}
+
+void budget_clear_stock(struct budget *budget)
+{
+	if (budget->stock_size)
+		munmap(budget->stock, budget->stock_size);
+	budget->stock_size = 0;
+}
+
+/* Moves whole huge pages from the stock to the end of a range. Returns how many bytes. */
+static size_t take_stock(struct budget *budget, char *start, size_t size)
+{
+	const size_t taken = min_u64(align_down(size, HUGE_PAGE), budget->stock_size);
+
+	if (!taken || mremap(budget->stock, taken, taken, MREMAP_MAYMOVE | MREMAP_FIXED,
+			     start + size - taken) == MAP_FAILED)
+		return 0;
+	budget->stock += taken;
+	budget->stock_size -= taken;
+	return taken;
+}
 
 struct plumber_error *budget_charge(struct budget *budget, uint64_t bytes)
 {
@@ -24,10 +80,10 @@ struct plumber_error *reserve_init(struct reserve *reserve, struct budget *budge
 {
 	capacity = align_up(capacity + 1, HUGE_PAGE);
 
-	char *base = mmap(NULL, capacity, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	if (base == MAP_FAILED)
+	char *base = map_aligned(capacity, PROT_NONE);
+	if (!base)
 		return error_no_memory();
-	/* Huge pages save faults during the pause, but would only slow a small scan down. */
+	/* Huge pages make a large table faster, but would only slow a small scan down. */
 	madvise(base + HUGE_PAGE, capacity - HUGE_PAGE, MADV_HUGEPAGE);
 	*reserve = (struct reserve){ .base = base, .capacity = capacity, .budget = budget };
 	return NULL;
@@ -35,18 +91,21 @@ struct plumber_error *reserve_init(struct reserve *reserve, struct budget *budge
 
 struct plumber_error *reserve_commit(struct reserve *reserve, size_t size)
 {
+	struct budget *budget = reserve->budget;
+
 	if (size <= reserve->committed)
 		return NULL;
 	assert(size <= reserve->capacity);
 
-	/* The kernel uses a huge page only where all of an aligned one is accessible. */
-	const uint64_t base = (uintptr_t)reserve->base;
-	const uint64_t end = size < HUGE_PAGE ? align_up(size, SMALL_STEP)
-					      : align_up(base + size, HUGE_PAGE) - base;
-	const size_t more = min_u64(end, reserve->capacity) - reserve->committed;
+	char *start = (char *)reserve->base + reserve->committed;
+	const size_t more =
+		align_up(size, size < HUGE_PAGE ? SMALL_STEP : HUGE_PAGE) - reserve->committed;
+	TRY(budget_charge(budget, more));
 
-	TRY(budget_charge(reserve->budget, more));
-	if (mprotect((char *)reserve->base + reserve->committed, more, PROT_READ | PROT_WRITE) < 0)
+	const size_t fresh = more - take_stock(budget, start, more);
+	if (budget->stock_size > budget->limit - budget->used)
+		budget_clear_stock(budget);
+	if (fresh && mprotect(start, fresh, PROT_READ | PROT_WRITE) < 0)
 		return error_no_memory();
 	reserve->committed += more;
 	return NULL;

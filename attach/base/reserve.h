@@ -10,6 +10,8 @@
 struct budget {
 	uint64_t limit;
 	uint64_t used;
+	char *stock; /* see budget_stock() */
+	size_t stock_size;
 };
 
 struct reserve {
@@ -20,6 +22,15 @@ struct reserve {
 };
 
 struct plumber_error *budget_charge(struct budget *budget, uint64_t bytes);
+
+/*
+ * Faults in about `bytes` ahead of need, for reserves to take as they grow. Fresh memory can
+ * cost more than reading the target does, above all in a virtual machine, and this way the
+ * target does not wait for it.
+ */
+void budget_stock(struct budget *budget, uint64_t bytes, unsigned workers);
+/* Gives back what is left of that. */
+void budget_clear_stock(struct budget *budget);
 
 struct plumber_error *reserve_init(struct reserve *reserve, struct budget *budget, size_t capacity);
 /* Makes the first `size` bytes usable. */

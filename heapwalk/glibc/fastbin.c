@@ -51,64 +51,95 @@ struct plumber_error *fastbins_prepare(struct glibc *glibc, uint64_t bytes)
 
 struct list {
 	uint64_t chunk_size;
-	uint64_t block; /* the last one followed, or the arena */
-	uint64_t word;	/* its link as stored */
-	uint64_t next;	/* the chunk that this leads to */
+	uint64_t block;	      /* the last one followed, or the arena */
+	const uint64_t *word; /* its link as stored; NULL at the end */
+	struct cell next;     /* where that leads; in no region if nowhere */
 };
 
-static struct plumber_error *cut(struct glibc *glibc, struct list *list, struct damage damage)
+static struct plumber_error *cut(struct glibc *glibc, struct damage damage)
 {
 	glibc->lists_cut = true;
-	list->next = 0;
 	/* Behind a bad size tag, links lead into what could not be walked. */
 	return damage.address ? report_damage(glibc, damage) : NULL;
 }
 
-COUNTS_BITS static struct plumber_error *step(struct glibc *glibc, struct list *list)
+/* Each link takes three dependent cache misses. These three steps each start one, and use one. */
+static void read_link(const struct glibc *glibc, const struct arena *arena, struct list *list)
+{
+	const uint64_t chunk = list->block == arena->address
+				       ? *list->word
+				       : link_decode(glibc, list->block, *list->word);
+	const uint64_t block = chunk + CHUNK_HEADER;
+	const struct region *region = cells_region(&glibc->heap->cells, block);
+
+	list->next = (struct cell){ region, 0, block };
+	if (region)
+		__builtin_prefetch(&region->starts[region_granule(region, block) / 64]);
+	if (!chunk)
+		list->word = NULL;
+}
+
+static void number_next(const struct glibc *glibc, struct cell *next)
+{
+	const struct ranked_word *noted = glibc->fast_links.cells.base;
+
+	next->number = region_cell(next->region, next->start);
+	__builtin_prefetch(&glibc->heap->cells.kinds[next->number]);
+	__builtin_prefetch(&noted[next->number / 64]);
+}
+
+static struct plumber_error *free_next(struct glibc *glibc, struct list *list)
 {
 	const struct ranked_word *noted = glibc->fast_links.cells.base;
 	const uint64_t *words = glibc->fast_links.words.base;
-	struct cells *cells = &glibc->heap->cells;
-	const uint64_t block = list->next + CHUNK_HEADER;
-	const struct region *region = cells_region(cells, block);
-	const struct cell cell = { region, region ? region_cell(region, block) : 0, block };
+	const uint64_t *word = TAKE(list->word);
+	const struct cell *next = &list->next;
+	uint8_t *kind = &glibc->heap->cells.kinds[next->number];
 
-	if (region && cells->kinds[cell.number] == CELL_FOREIGN)
-		return cut(glibc, list, (struct damage){ 0 });
-	if (!region || !region_has_start(region, block) ||
-	    cell_end(&cell) - block != list->chunk_size)
-		return cut(glibc, list,
-			   damage_of_word(DAMAGE_BAD_FASTBIN_LINK, list->block, list->word));
-	if (cells->kinds[cell.number] == CELL_FREE)
-		return cut(glibc, list,
-			   (struct damage){ .address = block, .kind = DAMAGE_DOUBLE_FREE });
+	if (next->region && *kind == CELL_FOREIGN)
+		return cut(glibc, (struct damage){ 0 });
+	if (!next->region || !region_has_start(next->region, next->start) ||
+	    cell_end(next) - next->start != list->chunk_size)
+		return cut(glibc, damage_of_word(DAMAGE_BAD_FASTBIN_LINK, list->block, *word));
+	if (*kind == CELL_FREE)
+		return cut(glibc,
+			   (struct damage){ .address = next->start, .kind = DAMAGE_DOUBLE_FREE });
 
-	cells->kinds[cell.number] = CELL_FREE;
-	if (!ranked_test(noted, cell.number))
-		return cut(glibc, list,
-			   (struct damage){ .address = block, .kind = DAMAGE_BAD_FASTBIN_LINK });
-	list->block = block;
-	list->word = words[ranked_before(noted, cell.number)];
-	list->next = link_decode(glibc, block, list->word);
+	*kind = CELL_FREE;
+	if (!ranked_test(noted, next->number))
+		return cut(glibc, (struct damage){ .address = next->start,
+						   .kind = DAMAGE_BAD_FASTBIN_LINK });
+	list->block = next->start;
+	list->word = &words[ranked_before(noted, next->number)];
+	__builtin_prefetch(list->word);
 	return NULL;
 }
 
-/* Taking the lists in turn lets their cache misses overlap. */
-static struct plumber_error *follow_arena(struct glibc *glibc, const struct arena *arena)
+/* The lists advance together, so that their misses overlap. */
+COUNTS_BITS static struct plumber_error *follow_arena(struct glibc *glibc,
+						      const struct arena *arena)
 {
 	struct list lists[FASTBIN_COUNT];
+	struct list *end = lists + FASTBIN_COUNT;
 
 	for (size_t bin = 0; bin < FASTBIN_COUNT; bin++)
-		lists[bin] = (struct list){ bin_chunk_size(bin), arena->address,
-					    arena->fastbins[bin], arena->fastbins[bin] };
-	for (bool any = true; any;) {
-		any = false;
-		for (struct list *list = lists; list < lists + FASTBIN_COUNT; list++) {
-			if (list->next) {
-				TRY(step(glibc, list));
-				any = true;
-			}
+		lists[bin] = (struct list){ .chunk_size = bin_chunk_size(bin),
+					    .block = arena->address,
+					    .word = &arena->fastbins[bin] };
+	while (end > lists) {
+		for (struct list *list = lists; list < end;) {
+			if (list->word)
+				read_link(glibc, arena, list);
+			if (list->word)
+				list++;
+			else
+				*list = *--end;
 		}
+		for (struct list *list = lists; list < end; list++)
+			if (list->next.region)
+				number_next(glibc, &list->next);
+		for (struct list *list = lists; list < end; list++)
+			TRY(free_next(glibc, list));
 	}
 	return NULL;
 }
