@@ -52,6 +52,23 @@ static bool has_dynamic_at(const struct image *image, const struct link *link)
 	return dynamic && link->bias + dynamic->p_vaddr == link->dynamic;
 }
 
+/* With no headers to be had, its data is where its dynamic section is, or just after that. */
+static struct plumber_error *add_outline(struct listing *listing, const struct link *link,
+					 const char *path)
+{
+	struct dump *dump = listing->dump;
+	const struct segment *first = segments_find(&dump->segments, link->bias);
+	const struct segment *data = segments_find(&dump->segments, link->dynamic);
+
+	if (data && !(data->flags & MAPPING_WRITE))
+		data = segments_find(&dump->segments, data->range.end);
+	if (!first || first->range.start != link->bias || !data || data <= first ||
+	    !(data->flags & MAPPING_WRITE))
+		return NULL;
+	return layout_append(dump, listing->files,
+			     (struct mapping){ .range = { link->bias, data->range.end } }, path);
+}
+
 /* A prelinked library does not start at its bias. The search for headers finds it, unnamed. */
 static struct plumber_error *add_library(struct listing *listing, const struct link *link)
 {
@@ -64,7 +81,7 @@ static struct plumber_error *add_library(struct listing *listing, const struct l
 	if ((image_from_core(dump, link->bias, &image) && has_dynamic_at(&image, link)) ||
 	    (read_namesake(dump, path, false, &image) && has_dynamic_at(&image, link)))
 		return add_module(listing, &image, link->bias, path);
-	return NULL;
+	return add_outline(listing, link, path);
 }
 
 static uint64_t first_link(const struct dump *dump, const struct image *program, uint64_t bias)

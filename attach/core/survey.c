@@ -106,23 +106,35 @@ static bool may_be_written(const struct dump *dump, const struct mapping *mappin
 
 static bool is_bss(const struct module *module, const struct mapping *mapping)
 {
-	return mapping && mapping_is_anonymous(mapping) && (mapping->flags & MAPPING_WRITE) &&
-	       range_has(module->range, mapping->range.start);
+	return module && mapping && mapping_is_anonymous(mapping) &&
+	       (mapping->flags & MAPPING_WRITE) && range_has(module->range, mapping->range.start);
 }
 
 /*
- * Code reaches its variables with no pointer, so none will show that these are in use. A bss
- * that was never touched is in one piece, and gcore keeps it: this is MADV_DONTDUMP at work.
+ * Pointers tell nothing about a bss with no bytes: code needs none, and ld.so always has one.
+ * But if it was never touched it is in one piece, and gcore keeps it. MADV_DONTDUMP splits it.
  */
-static bool is_withheld_bss(const struct plumber_target *target, const struct mapping *mapping,
-			    bool has_segment)
+static bool is_withheld(const mapping_vec *mappings, const struct module *module,
+			const struct mapping *bss, bool has_segment)
 {
-	const struct module *module = modules_find(&target->modules, mapping->range.start);
+	return !has_segment || is_bss(module, mappings_find(mappings, bss->range.start - 1)) ||
+	       is_bss(module, mappings_find(mappings, bss->range.end));
+}
 
-	return module && is_bss(module, mapping) &&
-	       (!has_segment ||
-		is_bss(module, mappings_find(&target->mappings, mapping->range.start - 1)) ||
-		is_bss(module, mappings_find(&target->mappings, mapping->range.end)));
+static struct plumber_error *survey_left_out(const struct dump *dump, const struct mapping *mapping,
+					     struct range left_out, bool has_segment,
+					     struct content *content)
+{
+	const struct module *module = modules_find(&dump->target.modules, mapping->range.start);
+
+	if (is_bss(module, mapping)) {
+		if (is_withheld(&dump->target.mappings, module, mapping, has_segment))
+			return ranges_add(&content->lost, left_out);
+		/* The kernel joins it to any anonymous memory that follows. */
+		left_out.start = max_u64(left_out.start, align_up(module->range.end, PAGE));
+	}
+	return may_be_written(dump, mapping, has_segment) ? ranges_add(&content->omitted, left_out)
+							  : NULL;
 }
 
 struct plumber_error *dump_survey(struct plumber_target *target, const struct mapping *mapping,
@@ -148,8 +160,5 @@ struct plumber_error *dump_survey(struct plumber_target *target, const struct ma
 		TRY(ranges_add(&content->lost, range_overlap(cut_off, mapping->range)));
 		left_out.start = max_u64(left_out.start, segment->dumped_end);
 	}
-	if (is_withheld_bss(target, mapping, segment))
-		return ranges_add(&content->lost, left_out);
-	return may_be_written(dump, mapping, segment) ? ranges_add(&content->omitted, left_out)
-						      : NULL;
+	return survey_left_out(dump, mapping, left_out, segment, content);
 }

@@ -100,6 +100,7 @@ class Core:
 
     def __init__(self, path):
         self.data = Path(path).read_bytes()
+        self.identity = self.data[:32]
         table, count = struct.unpack_from("<32xQ16xH", self.data)
         segments = [Segment(*SEGMENT.unpack_from(self.data, table + i * SEGMENT.size))
                     for i in range(count)]
@@ -147,7 +148,7 @@ class Core:
                                            if s.offset < len(self.data)), default=0)]
         extended = count >= PN_XNUM
         with open(path, "wb") as out:
-            out.write(self.data[:32] + struct.pack(
+            out.write(self.identity + struct.pack(
                 "<QQIHHHHHH", HEADER_SIZE, shift + len(data) if extended else 0, 0, HEADER_SIZE,
                 SEGMENT.size, min(count, PN_XNUM), SECTION.size, extended, 0))
             out.write(SEGMENT.pack(PT_NOTE, 0, notes_at, 0, 0, len(notes), 0, 4))

@@ -24,6 +24,11 @@ class Writers(CoreCase):
     def test_constant_that_the_program_overwrote(self):
         self.check_all(self.scene("patched-constant"))
 
+    @harness.needs_shared_libc
+    def test_library_whose_bss_is_untouched(self):
+        library = harness.build("roots_library.c", shared=True)
+        self.check_all(self.scene("mixed", env={"LD_PRELOAD": str(library)}))
+
     def test_core_with_all_text(self):
         target = self.scene("mixed", coredump_filter=0x3f)
         self.assert_same(target, target.kernel_core())
@@ -134,6 +139,8 @@ class OldCores(CoreCase):
         core, moved = self.old_core(target), program.rename(program.with_name("moved"))
         self.assert_same(target, core, "-e", moved)
         self.assertIn("cores_landmark", harness.plumber(moved, core, status=0).stdout)
+        self.assertEqual(cores.verdicts("-c", core, "-e", moved, "--sysroot", self.scratch()),
+                         target.live)
 
 
 @harness.libc_independent
