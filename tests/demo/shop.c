@@ -38,7 +38,7 @@ static bool pay_on_delivery(const struct order *order)
 
 static struct order *order_new(unsigned number)
 {
-	static const char *const customers[] = { "Ada Lovelace", "Alan Turing", "Grace Hopper" };
+	static const char *const customers[] = { "Corner Bakery", "Harbour Hotel", "Town Laundry" };
 	static const char *const items[] = { "copper pipe", "ball valve", "pipe wrench", "plunger",
 					     "tap washer" };
 	struct order *order = calloc(1, sizeof(*order));
