@@ -26,10 +26,10 @@ class Daemons(harness.TestCase):
         found = planted & {block.address for block in leaked}
         self.assertGreaterEqual(len(found) / len(planted), 0.95, f"leaks found in process {pid}")
 
-        doubtful = sum(block.size for block in blocks if block.state == harness.MAYBE_LEAKED)
-        # The planted leaks would flatter the ratio.
-        allocated = sum(block.size for block in blocks
-                        if block.state != harness.FREE and block.address not in planted)
+        # The planted leaks outweigh a small daemon's own heap, so they are left out.
+        own = [block for block in blocks if block.address not in planted]
+        doubtful = sum(block.size for block in own if block.state == harness.MAYBE_LEAKED)
+        allocated = sum(block.size for block in own if block.state != harness.FREE)
         self.assertLess(doubtful / allocated, 0.05, f"MAYBE_LEAKED bytes in process {pid}")
 
     def check(self, server, processes=1):

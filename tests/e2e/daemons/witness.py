@@ -33,7 +33,9 @@ class Witness:
         (directory / "alarms").touch()
 
     def planted(self):
-        records = RECORD.iter_unpack((self.directory / "planted").read_bytes())
+        data = (self.directory / "planted").read_bytes()
+        whole = len(data) - len(data) % RECORD.size  # the last may be half written
+        records = RECORD.iter_unpack(data[:whole])
         return [Planted(pid, origin, invert(address)) for pid, origin, address in records]
 
     def alarms(self):
