@@ -1,0 +1,120 @@
+#!/usr/bin/python3
+"""Runs the end-to-end tests on each of many builds of glibc, which it fetches first."""
+
+import argparse
+import collections
+import concurrent.futures
+import os
+import platform
+import re
+import shlex
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+TESTS = Path(__file__).resolve().parent
+sys.dont_write_bytecode = True
+sys.path.insert(0, str(TESTS / "e2e"))
+import harness  # noqa: E402
+from libcs import Conda, Debian, Libc, Unavailable  # noqa: E402
+
+VERDICTS = ("passed", "failed", "skipped")
+TALLY = re.compile(", ".join(rf"(\d+) {verdict}" for verdict in VERDICTS))
+
+# Flags to compile and to link with. -no-pie goes early, where a later -shared overrides it.
+LINKAGES = {
+    "pie": ([], []),
+    "no-pie": (["-fno-pie", "-no-pie"], []),
+    "static": (["-fno-pie"], ["-static", "-s"]),
+    "static-pie": ([], ["-static-pie", "-s"]),
+}
+
+
+class Variant(collections.namedtuple("Variant", "origin linkage", defaults=["pie"])):
+    """A build, or the host's if `origin` is None, and a way to link against it."""
+
+    def __str__(self):
+        return f"{self.origin or 'host'}-{self.linkage}"
+
+
+VARIANTS = [
+    *(Variant(Conda(version)) for version in ("2.12", "2.17", "2.28", "2.34", "2.39")),
+    *(Variant(Debian(suite))
+      for suite in ("bullseye", "bookworm", "trixie", "forky", "experimental")),
+    Variant(None, "no-pie"),
+    Variant(None, "static"),
+    Variant(None, "static-pie"),
+    Variant(Conda("2.12"), "static"),
+    Variant(Conda("2.28"), "static"),
+    Variant(Debian("experimental"), "static-pie"),
+]
+
+
+def environment(variant, libc):
+    """What harness.py and test_glibc.py need to know of the build."""
+    cflags, ldflags = LINKAGES[variant.linkage]
+    if libc:
+        cflags = cflags + libc.cflags()
+        ldflags = ldflags + libc.ldflags(static=variant.linkage.startswith("static"))
+    return {
+        **os.environ,
+        "PLUMBER_LIBC_NAME": str(variant),
+        "PLUMBER_LIBC_VERSION": libc.version if libc else platform.libc_ver()[1],
+        "PLUMBER_LIBC_CFLAGS": shlex.join(cflags),
+        "PLUMBER_LIBC_LDFLAGS": shlex.join(ldflags),
+    }
+
+
+def run_tests(env, patterns):
+    """Returns the count of each verdict, and what the runner said of any failures."""
+    output = subprocess.run([sys.executable, TESTS / "run.py", *patterns], env=env, text=True,
+                            stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
+    if not (match := TALLY.fullmatch(output.rstrip().rpartition("\n")[2])):
+        return collections.Counter(failed=1), output
+    counts = collections.Counter(dict(zip(VERDICTS, map(int, match.groups()))))
+    return counts, output[output.find("\nFAILED "):] if counts["failed"] else ""
+
+
+def tally(counts):
+    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS)
+
+
+def run_variant(variant, fetch, patterns):
+    try:
+        env = environment(variant, fetch and fetch.result())
+    except Unavailable as reason:
+        print(f"skip {variant!s:32} could not get this build: {reason}", flush=True)
+        return collections.Counter(skipped=1)
+
+    start = time.monotonic()
+    counts, failures = run_tests(env, patterns)
+    print(f"{'FAIL' if counts['failed'] else 'ok':4} {variant!s:32} "
+          f"{env['PLUMBER_LIBC_VERSION']}  {tally(counts)} in {time.monotonic() - start:.0f} s"
+          f"{failures}", flush=True)
+    return counts
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("patterns", nargs="*", metavar="PATTERN", help="picks tests, as for run.py")
+    parser.add_argument("--libc", default="", metavar="PATTERN",
+                        help="a regular expression to find in a build's name")
+    options = parser.parse_args()
+    variants = [variant for variant in VARIANTS if re.search(options.libc, str(variant))]
+    if not variants:
+        parser.error(f"the builds are {', '.join(map(str, VARIANTS))}")
+
+    total = collections.Counter()
+    # The next builds are fetched while the first are tested.
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        fetches = {origin: pool.submit(Libc.fetch, origin, harness.BUILD / "libcs")
+                   for origin in dict.fromkeys(variant.origin for variant in variants) if origin}
+        for variant in variants:
+            total += run_variant(variant, fetches.get(variant.origin), options.patterns)
+    print(tally(total))
+    return 0 if total["passed"] and not total["failed"] else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
