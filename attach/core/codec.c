@@ -18,6 +18,14 @@ static void advance(struct flow *flow, size_t in_left, size_t out_left)
 	flow->out_left = out_left;
 }
 
+static void *keep_if(void *decoder, bool ready)
+{
+	if (ready)
+		return decoder;
+	free(decoder);
+	return NULL;
+}
+
 static void *zstd_begin(void)
 {
 	ZSTD_DCtx *decoder = ZSTD_createDCtx();
@@ -73,12 +81,11 @@ static void lz4_end(void *decoder)
 /* liblzma goes from one stream to the next by itself, which takes care of the padding between. */
 static void *xz_begin(void)
 {
-	AUTO_FREE lzma_stream *stream = calloc(1, sizeof(*stream));
+	const uint64_t limit = UINT64_C(1) << CODEC_WINDOW_LOG;
+	lzma_stream *stream = calloc(1, sizeof(*stream));
 
-	if (!stream || lzma_stream_decoder(stream, UINT64_C(1) << CODEC_WINDOW_LOG,
-					   LZMA_CONCATENATED) != LZMA_OK)
-		return NULL;
-	return TAKE(stream);
+	return keep_if(stream,
+		       stream && lzma_stream_decoder(stream, limit, LZMA_CONCATENATED) == LZMA_OK);
 }
 
 static enum decoded xz_decode(void *decoder, struct flow *flow)
@@ -104,10 +111,9 @@ static void xz_end(void *decoder)
 
 static void *gzip_begin(void)
 {
-	AUTO_FREE z_stream *stream = calloc(1, sizeof(*stream));
+	z_stream *stream = calloc(1, sizeof(*stream));
 
-	return stream && inflateInit2(stream, GZIP_WRAPPER + MAX_WBITS) == Z_OK ? TAKE(stream)
-										: NULL;
+	return keep_if(stream, stream && inflateInit2(stream, GZIP_WRAPPER + MAX_WBITS) == Z_OK);
 }
 
 static enum decoded gzip_decode(void *decoder, struct flow *flow)
@@ -133,9 +139,9 @@ static void gzip_end(void *decoder)
 
 static void *bzip2_begin(void)
 {
-	AUTO_FREE bz_stream *stream = calloc(1, sizeof(*stream));
+	bz_stream *stream = calloc(1, sizeof(*stream));
 
-	return stream && BZ2_bzDecompressInit(stream, 0, 0) == BZ_OK ? TAKE(stream) : NULL;
+	return keep_if(stream, stream && BZ2_bzDecompressInit(stream, 0, 0) == BZ_OK);
 }
 
 static enum decoded bzip2_decode(void *decoder, struct flow *flow)

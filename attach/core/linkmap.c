@@ -19,13 +19,12 @@ struct link {
 struct listing {
 	struct dump *dump;
 	mapping_vec *files; /* in no order, and perhaps overlapping */
-	u64_vec starts;	    /* of the modules in `files` */
+	range_vec listed;   /* the first page of each module on ld.so's list */
 };
 
 static struct plumber_error *add_module(struct listing *listing, const struct image *image,
 					uint64_t bias, const char *path)
 {
-	TRY(vec_push(&listing->starts, bias + image->base));
 	image_for_each(load, image, PT_LOAD) {
 		const struct mapping file = { .range = image_pages(load, bias, load->p_filesz),
 					      .offset = align_down(load->p_offset, PAGE) };
@@ -34,6 +33,13 @@ static struct plumber_error *add_module(struct listing *listing, const struct im
 			TRY(layout_append(listing->dump, listing->files, file, path));
 	}
 	return NULL;
+}
+
+static struct plumber_error *add_listed(struct listing *listing, const struct image *image,
+					uint64_t bias, const char *path)
+{
+	TRY(ranges_add(&listing->listed, image_pages(image_next(image, NULL, PT_LOAD), bias, 1)));
+	return add_module(listing, image, bias, path);
 }
 
 static bool read_namesake(const struct dump *dump, const char *path, bool is_program,
@@ -80,7 +86,7 @@ static struct plumber_error *add_library(struct listing *listing, const struct l
 		return NULL;
 	if ((image_from_core(dump, link->bias, &image) && has_dynamic_at(&image, link)) ||
 	    (read_namesake(dump, path, false, &image) && has_dynamic_at(&image, link)))
-		return add_module(listing, &image, link->bias, path);
+		return add_listed(listing, &image, link->bias, path);
 	return add_outline(listing, link, path);
 }
 
@@ -129,7 +135,7 @@ static struct plumber_error *add_program(struct listing *listing)
 	const uint64_t bias = target_auxv(&dump->target, AT_ENTRY) - image.header.e_entry;
 	if (bias + image.base != align_down(headers, PAGE))
 		return NULL;
-	TRY(add_module(listing, &image, bias, path));
+	TRY(add_listed(listing, &image, bias, path));
 	return add_libraries(listing, first_link(dump, &image, bias));
 }
 
@@ -155,17 +161,13 @@ static bool starts_module(const struct dump *dump, const struct segment *segment
 
 static struct plumber_error *add_unlisted(struct listing *listing)
 {
-	AUTO_VEC u64_vec listed = listing->starts;
-
-	listing->starts = (u64_vec){ 0 };
-	vec_sort(&listed, compare_keys);
+	ranges_normalise(&listing->listed);
 	vec_for_each(segment, &listing->dump->segments) {
 		const uint64_t start = segment->range.start;
-		const size_t upto = vec_count_upto(&listed, start);
 		struct image image;
 		char name[48];
 
-		if ((upto && listed.items[upto - 1] == start) ||
+		if (ranges_have(&listing->listed, start) ||
 		    !starts_module(listing->dump, segment, &image))
 			continue;
 		snprintf(name, sizeof(name), "[module at 0x%" PRIx64 "]", start);
@@ -196,7 +198,7 @@ struct plumber_error *linkmap_list_files(struct dump *dump, mapping_vec *files)
 	struct listing listing = { .dump = dump, .files = files };
 	struct plumber_error *error = add_program(&listing) ?: add_unlisted(&listing);
 
-	vec_free(&listing.starts);
+	vec_free(&listing.listed);
 	remove_overlaps(files);
 	return error;
 }

@@ -117,7 +117,7 @@ static struct plumber_error *count_segments(struct corefile *file, const Elf64_E
 					    uint64_t *count)
 {
 	Elf64_Shdr section;
-	Elf64_Phdr first;
+	Elf64_Phdr first = { 0 };
 
 	*count = header->e_phnum;
 	if (header->e_phnum != PN_XNUM || !header->e_shoff)
@@ -206,7 +206,7 @@ static struct plumber_error *find_present(const struct corefile *file, segment_v
 
 struct plumber_error *segments_read(struct corefile *file, segment_vec *segments, range_vec *notes)
 {
-	Elf64_Phdr batch[HEADER_BATCH];
+	Elf64_Phdr batch[HEADER_BATCH] = { 0 };
 	Elf64_Ehdr header;
 	uint64_t count;
 

@@ -137,6 +137,12 @@ static struct plumber_error *copy_memory(struct snapshot *snapshot)
 	return NULL;
 }
 
+static struct plumber_error *reserve_window(struct snapshot *snapshot)
+{
+	snapshot->window = aligned_alloc(PAGE, WINDOW);
+	return snapshot->window ? NULL : error_no_memory();
+}
+
 static void snapshot_free(struct snapshot *snapshot)
 {
 	free(snapshot->window);
@@ -172,10 +178,8 @@ struct plumber_error *snapshot_write(struct plumber_target *target, const char *
 	CLEANUP(snapshot_free)
 	struct snapshot snapshot = { .target = target,
 				     .progress = progress,
-				     .file = { .fd = output.fd, .name = path },
-				     .window = malloc(WINDOW) };
-	if (!snapshot.window)
-		return error_no_memory();
+				     .file = { .fd = output.fd, .name = path } };
+	TRY(reserve_window(&snapshot));
 	TRY(target_hold(target, hold));
 	TRY(target_release(target, copy_memory(&snapshot)));
 

@@ -50,7 +50,6 @@ static int open_nameless(const char *directory)
 struct plumber_error *unpacker_new(const struct codec *codec, const char *path, int *fd,
 				   struct progress *progress, struct unpacker **out)
 {
-	AUTO_FREE struct unpacker *unpacker = calloc(1, sizeof(*unpacker));
 	const char *directory = temporary_directory();
 	AUTO_CLOSE int output = open_nameless(directory);
 	struct stat status;
@@ -60,9 +59,13 @@ struct plumber_error *unpacker_new(const struct codec *codec, const char *path, 
 			ERROR_WRITE_FAILED,
 			"cannot unpack %s into %s: %m; set TMPDIR to a place you can write to",
 			path, directory);
+
+	struct unpacker *unpacker = calloc(1, sizeof(*unpacker));
 	if (!unpacker ||
-	    asprintf(&unpacker->output_name, "the unpacked core to %s (TMPDIR)", directory) < 0)
+	    asprintf(&unpacker->output_name, "the unpacked core to %s (TMPDIR)", directory) < 0) {
+		free(unpacker);
 		return error_no_memory();
+	}
 	unpacker->codec = codec;
 	unpacker->path = path;
 	unpacker->progress = progress;
@@ -70,7 +73,7 @@ struct plumber_error *unpacker_new(const struct codec *codec, const char *path, 
 	unpacker->output = (struct sparse){ .fd = output, .name = unpacker->output_name };
 	progress_begin(progress, "unpacking", fstat(*fd, &status) ? 0 : (uint64_t)status.st_size);
 	*fd = take_fd(&output);
-	*out = TAKE(unpacker);
+	*out = unpacker;
 	return NULL;
 }
 

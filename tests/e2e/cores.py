@@ -22,6 +22,8 @@ File = collections.namedtuple("File", "start end offset path")
 SEGMENT = struct.Struct("<IIQQQQQQ")
 SECTION = struct.Struct("<IIQQQQIIQQ")
 HEADER_SIZE = 64
+REGISTERS = struct.Struct("<112x27Q")
+ORIG_RAX, RIP, RSP, FS_BASE = 15, 16, 19, 21
 
 
 def require(command):
@@ -131,6 +133,11 @@ class Core:
         entries, paths = value[16:16 + 24 * count], value[16 + 24 * count:].split(b"\0")
         return [File(start, end, offset * unit, path)
                 for (start, end, offset), path in zip(struct.iter_unpack("<QQQ", entries), paths)]
+
+    def threads(self):
+        """The registers of each."""
+        return [REGISTERS.unpack_from(note.value) for note in self.notes
+                if note.type == NT_PRSTATUS]
 
     def with_files(self, files):
         return self.with_note(NT_FILE, b"".join([

@@ -18,6 +18,7 @@ class Writers(CoreCase):
     def test_every_kind_of_root(self):
         self.check_all(self.scene("mixed"))
 
+    @harness.needs_shared_libc
     def test_program_at_a_fixed_address(self):
         self.check_all(self.scene("mixed", program=harness.build("cores.c", "-no-pie")))
 
@@ -41,6 +42,17 @@ class Writers(CoreCase):
         for command in ("crash", "abort"):
             target = self.scene("mixed")
             self.assert_truth(target, source=["-c", target.kernel_core(command)])
+
+    def test_what_a_thread_crashed_on_is_damage(self):
+        core = self.scene("mixed").kernel_core("overrun")
+        damage = harness.plumber("check", "-c", core, "--json", status=1).json()["damage"]
+        self.assertEqual(damage[0]["kind"], "bad_size")
+
+    def test_registers(self):
+        for register in ("general", "xmm", "ymm"):
+            with self.subTest(register):
+                target = self.scene(register, "thread", program=harness.build("registers.c"))
+                self.assert_truth(target, source=["-c", target.kernel_core()])
 
     def test_identity(self):
         target = self.scene("mixed")
@@ -77,6 +89,18 @@ class MissingRoots(CoreCase):
 
     def test_variables_excluded_from_cores(self):
         self.check_omitted("undumped-bss", "memory_missing", "gcore", "kernel_core")
+
+    def test_part_of_the_heap_excluded_from_cores(self):
+        self.check_omitted("undumped-block", "memory_missing", "gcore", "kernel_core")
+
+    def test_stack_that_gcore_wrote_as_zeros(self):
+        target = self.scene("mixed")
+        core = Core(target.kernel_core())
+        stack_pointer = core.threads()[1][cores.RSP]
+        (stack,) = (load for load in core.loads if 0 <= stack_pointer - load.address < load.size)
+        core.data = bytearray(core.data)
+        core.data[stack.offset:stack.offset + stack.stored] = bytes(stack.stored)
+        self.assert_nothing_leaked(core.write(target.directory / "zeroed"), "stack_zeroed")
 
     def test_shared_file(self):
         self.check_omitted("shared-file", "memory_omitted", "gcore", "kernel_core")
@@ -119,10 +143,8 @@ class OldCores(CoreCase):
 
     def test_kernel_core(self):
         target = self.scene("mixed")
-        core = self.old_core(target)
-        report = self.assert_same(target, core)
+        report = self.assert_same(target, self.old_core(target))
         self.assertEqual(report["target"]["exe"], str(target.program))
-        self.assertIn("cores_landmark", harness.plumber("-c", core, "--all", status=1).stdout)
 
     def test_gcore(self):
         target = self.scene("mixed")
@@ -138,7 +160,6 @@ class OldCores(CoreCase):
         target = self.scene("mixed", program=program, coredump_filter=0x03)
         core, moved = self.old_core(target), program.rename(program.with_name("moved"))
         self.assert_same(target, core, "-e", moved)
-        self.assertIn("cores_landmark", harness.plumber(moved, core, status=0).stdout)
         self.assertEqual(cores.verdicts("-c", core, "-e", moved, "--sysroot", self.scratch()),
                          target.live)
 

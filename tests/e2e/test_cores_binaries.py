@@ -5,12 +5,13 @@ import shutil
 import subprocess
 
 import harness
-from cores import CoreCase
+from cores import NT_FILE, Core, CoreCase
 
 MISSING, MISMATCH = "binary_missing", "binary_mismatch"
 NO_BUILD_ID = "-Wl,--build-id=none"
 
 
+@harness.libc_independent
 class BinaryCase(CoreCase):
     def take_core(self, *flags, **options):
         self.program = self.copy_program(harness.build("cores.c", *flags))
@@ -34,6 +35,14 @@ class Programs(BinaryCase):
         moved = self.program.rename(self.program.with_name("moved"))
         self.check(warning=MISSING)
         self.check("-e", moved, named=True)
+
+    def test_core_that_lists_no_files(self):
+        for coredump_filter in (0x33, 0x03):
+            with self.subTest(elf_headers=coredump_filter == 0x33):
+                self.take_core(coredump_filter=coredump_filter)
+                Core(self.core).with_note(NT_FILE, None).write(self.core)
+                self.check(named=True)
+                self.check("-e", self.program.rename(self.program.with_name("moved")), named=True)
 
     def test_only_the_build_id_differs(self):
         self.take_core("-Wl,--build-id=0x11111111")

@@ -21,7 +21,7 @@ sys.dont_write_bytecode = True
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 import cores  # noqa: E402
 import harness  # noqa: E402
-from cores import NT_FILE, NT_PLUMBER, NT_PRSTATUS, PAGE, Core  # noqa: E402
+from cores import FS_BASE, NT_FILE, NT_PLUMBER, ORIG_RAX, PAGE, RIP, RSP, Core  # noqa: E402
 
 FUZZ = harness.BUILD / "fuzz"
 CAPS = ("-timeout=10", "-rss_limit_mb=2048", "-malloc_limit_mb=512", "-max_len=400000")
@@ -32,9 +32,6 @@ HEAP_SCENES = ("bins", "bins thread", "mmapped", "foreign-sbrk", "blocked-brk", 
 KIND_MAPPING, KIND_THREAD, KIND_PC, KIND_OPTIONS = (kind << 56 for kind in range(1, 5))
 READ, WRITE, EXECUTE, FILE, MAIN_STACK = 1, 2, 4, 16, 64
 ENTRY = struct.Struct("<QQ")
-
-ORIG_RAX, RIP, RSP, FS_BASE = 15, 16, 19, 21
-REGISTERS = struct.Struct("<112x27Q")
 
 
 def take_snapshot(directory, scene):
@@ -52,8 +49,7 @@ def words_of(core, load, limit):
 
 def heap_seed(core):
     """The entries of tests/fuzz/heap.c for libc, the program's data and anonymous memory."""
-    threads = [REGISTERS.unpack_from(note.value) for note in core.notes if note.type == NT_PRSTATUS]
-    files = core.files()
+    threads, files = core.threads(), core.files()
     libc = [file for file in files if b"/libc" in file.path]
     entries = []
     for load in sorted(core.loads, key=lambda load: load.address):

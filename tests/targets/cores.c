@@ -1,4 +1,4 @@
-/* Scenes to take cores of. The command "crash" faults, and "abort" aborts. */
+/* Scenes to take cores of. The commands "crash", "overrun" and "abort" each end it. */
 #include <fcntl.h>
 #include <sys/epoll.h>
 
@@ -93,6 +93,14 @@ static void undumped_bss(void)
 	hold_undumped(pages + PAGE, PAGE);
 }
 
+static void undumped_block(void)
+{
+	void **pages = truth_block("kept", truth_clear(memalign(PAGE, 2 * PAGE)), TRUTH_REACHED);
+
+	keep(pages);
+	hold_undumped(pages + PAGE / sizeof(*pages), PAGE);
+}
+
 static void shared_file(void)
 {
 	void **pages = map_file(MAP_SHARED);
@@ -159,8 +167,19 @@ static void vast(void)
 	hold_at_ends(16 * KIB * MIB);
 }
 
+/* free() meets the bad size, and either aborts or follows it to nowhere. */
+static void fault_in_free(void)
+{
+	size_t *block = malloc(LARGE);
+
+	block[-1] = (size_t)1 << 30 | 1;
+	free(block);
+}
+
 static void obey(const char *command)
 {
+	if (strcmp(command, "overrun") == 0)
+		fault_in_free();
 	if (strcmp(command, "crash") == 0)
 		*(volatile char *)cores_landmark = 0;
 	abort();
@@ -172,6 +191,7 @@ int main(int argc, char **argv)
 		{ "mixed", mixed },
 		{ "undumped", undumped },
 		{ "undumped-bss", undumped_bss },
+		{ "undumped-block", undumped_block },
 		{ "shared-file", shared_file },
 		{ "patched-constant", patched_constant },
 		{ "epoll", epoll },

@@ -20,7 +20,7 @@ static void bins(void)
 
 	lost[0] = lost;
 	lost[1] = alloc_lost(SMALL);
-	alloc_kept(SMALL)[1] = (char *)malloc(SMALL) + 16;
+	alloc_kept(SMALL)[1] = (char *)truth_alloc("inside", SMALL, TRUTH_MAYBE_LEAKED) + 16;
 	free_many(136, 18);
 	free_many(1100, 2);
 	keep(malloc(1200)); /* sorts what has been freed so far */
