@@ -37,6 +37,12 @@ static void note_reference(struct code_search *search, uint64_t address)
 		search->largest = search->current;
 }
 
+/* An immediate after the displacement moves the operand up by as much as four bytes. */
+static bool refers_to(struct range range, uint64_t operand)
+{
+	return range_has(range, operand) && range_has(range, operand + 4);
+}
+
 static void search_code(struct code_search *search, const uint8_t *code, size_t size,
 			uint64_t address)
 {
@@ -46,7 +52,7 @@ static void search_code(struct code_search *search, const uint8_t *code, size_t 
 
 		const int64_t displacement = (int32_t)load_u32(code + i + 1);
 		const uint64_t operand = address + i + REFERENCE_SIZE + (uint64_t)displacement;
-		if (range_has(search->arena, operand) || range_has(search->tuning, operand))
+		if (refers_to(search->arena, operand) || refers_to(search->tuning, operand))
 			note_reference(search, address + i);
 	}
 }
@@ -174,7 +180,7 @@ void busy_doubt_in_flight(struct glibc *glibc)
 	vec_for_each(word, &glibc->in_flight) {
 		struct cell cell;
 
-		if (cells_find(cells, *word + CHUNK_HEADER, &cell) &&
+		if (cells_find(cells, *word + CHUNK_HEADER, &cell) && cell.start > *word &&
 		    cells->kinds[cell.number] == CELL_USED)
 			cells->kinds[cell.number] = CELL_UNSURE;
 	}
