@@ -7,8 +7,8 @@
 #include "cli/options.h"
 
 struct meter {
-	struct progress progress;
 	bool running, on_terminal, at_once;
+	struct progress progress;
 	sem_t finished;
 	pthread_t thread;
 };

@@ -203,7 +203,7 @@ static struct plumber_error *take_option(struct options *options, int key, char 
 				 spec->name);
 
 	given[spec - specs] = true;
-	if (!spec->value)
+	if (!optarg)
 		set_flag(options, key);
 	else if (!set_value(options, key, optarg))
 		return error_new(ERROR_USAGE, "--%s needs %s, not '%s'" SEE_HELP, spec->name,

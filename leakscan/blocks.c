@@ -6,7 +6,8 @@
 #define STEP_LIMIT 32
 #define CELLS_PER_TASK 65536
 
-bool verdict_state(uint8_t verdict, enum plumber_state *state)
+/* False if the cell is no block. */
+static bool verdict_state(unsigned verdict, enum plumber_state *state)
 {
 	switch (verdict) {
 	case CELL_FREE:
@@ -42,7 +43,7 @@ struct block_cursor blocks_in(const struct plumber_scan *scan, unsigned states)
 	struct block_cursor cursor = { .cells = &scan->heap.cells };
 	enum plumber_state state;
 
-	for (uint8_t verdict = 0; verdict < VERDICT_COUNT; verdict++)
+	for (unsigned verdict = 0; verdict < VERDICT_COUNT; verdict++)
 		if (verdict_state(verdict, &state) && (states & STATE_BIT(state)))
 			cursor.verdicts |= 1U << verdict;
 	return cursor;
@@ -110,7 +111,7 @@ void tally_run(struct plumber_scan *scan)
 	workers_run(scan->options.public.jobs,
 		    (tally.cells->count + CELLS_PER_TASK - 1) / CELLS_PER_TASK, tally_cells,
 		    &tally);
-	for (uint8_t verdict = 0; verdict < VERDICT_COUNT; verdict++) {
+	for (unsigned verdict = 0; verdict < VERDICT_COUNT; verdict++) {
 		if (verdict_state(verdict, &state)) {
 			scan->totals[state].blocks += tally.blocks[verdict];
 			scan->totals[state].bytes += tally.bytes[verdict];

@@ -20,9 +20,6 @@ struct block_cursor {
 	struct cell last;
 };
 
-/* False if the cell is no block. */
-bool verdict_state(uint8_t verdict, enum plumber_state *state);
-
 /* Goes through the blocks in a mask of states, in address order. */
 struct block_cursor blocks_in(const struct plumber_scan *scan, unsigned states);
 bool blocks_next(struct block_cursor *cursor, struct block *block);

@@ -9,6 +9,11 @@ struct index {
 	size_t size;
 };
 
+static void index_free(struct index *index)
+{
+	free(index->slots);
+}
+
 /* Made of nothing that changes between runs or hosts. */
 uint64_t group_id_of(const struct block *block)
 {
@@ -63,7 +68,7 @@ static int compare_groups(const void *left, const void *right)
 struct plumber_error *groups_run(struct plumber_scan *scan)
 {
 	struct block_cursor cursor = blocks_in(scan, LOST_STATES);
-	CLEANUP(freep) struct index index = { 0 };
+	CLEANUP(index_free) struct index index = { 0 };
 	struct block block;
 
 	while (blocks_next(&cursor, &block)) {

@@ -24,7 +24,9 @@ static inline uint8_t verdict_of(const uint8_t *verdicts, uint32_t cell)
 
 static inline void set_verdict(uint8_t *verdicts, uint32_t cell, enum verdict verdict)
 {
-	__atomic_store_n(&verdicts[cell], (uint8_t)verdict, __ATOMIC_RELAXED);
+	uint8_t *const place = &verdicts[cell];
+
+	__atomic_store_n(place, (uint8_t)verdict, __ATOMIC_RELAXED);
 }
 
 struct plumber_error *marker_init(struct marker *marker, struct plumber_scan *scan)

@@ -99,10 +99,9 @@ static struct plumber_error *claim_threads(struct division *division, claim_vec 
 	vec_for_each(stack, stacks) {
 		struct range tls = stack->tls;
 
-		if (!stack->thread)
+		/* The size of static TLS is an upper bound, and may reach into the frames. */
+		if (!stack->thread || range_has(tls, stack->thread->registers.rsp))
 			tls.start = stack->descriptor;
-		else if (range_has(tls, stack->thread->registers.rsp))
-			tls.start = stack->descriptor; /* its size was overestimated */
 		TRY(vec_push(claims, (struct claim){ tls, PLUMBER_ROOT_TLS, 0 }));
 	}
 	TRY(lay(division, claims));

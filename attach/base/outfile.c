@@ -8,16 +8,16 @@
 
 #include "attach/base/clock.h"
 
-static struct plumber_error *choose_draft_name(struct outfile *file)
+/* Beside the final one, since a rename cannot cross file systems. NULL with errno set. */
+static char *draft_name(const char *path)
 {
-	const int directory_length = (int)(base_name(file->path) - file->path);
+	const int directory_length = (int)(base_name(path) - path);
 	const uint64_t unique = mix_u64(clock_now() ^ (uint64_t)getpid() << 40);
+	char *name;
 
-	if (asprintf(&file->draft, "%.*s.plumber-%016" PRIx64, directory_length, file->path,
-		     unique) >= 0)
-		return NULL;
-	file->draft = NULL;
-	return error_no_memory();
+	return asprintf(&name, "%.*s.plumber-%016" PRIx64, directory_length, path, unique) < 0
+		       ? NULL
+		       : name;
 }
 
 /* A draft with no name leaves nothing behind, however plumber ends. */
@@ -32,8 +32,9 @@ static struct plumber_error *open_draft(struct outfile *file, mode_t mode)
 	if (file->fd >= 0)
 		return NULL;
 
-	TRY(choose_draft_name(file));
-	file->fd = open(file->draft, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
+	file->draft = draft_name(file->path);
+	if (file->draft)
+		file->fd = open(file->draft, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
 	return file->fd < 0 ? error_writing(file->path, errno) : NULL;
 }
 
@@ -71,8 +72,9 @@ struct plumber_error *outfile_commit(struct outfile *file)
 		char nameless[32];
 
 		snprintf(nameless, sizeof(nameless), "/proc/self/fd/%d", file->fd);
-		TRY(choose_draft_name(file));
-		if (linkat(AT_FDCWD, nameless, AT_FDCWD, file->draft, AT_SYMLINK_FOLLOW) < 0)
+		file->draft = draft_name(file->path);
+		if (!file->draft ||
+		    linkat(AT_FDCWD, nameless, AT_FDCWD, file->draft, AT_SYMLINK_FOLLOW) < 0)
 			return error_writing(file->path, errno);
 	}
 	if (rename(file->draft, file->path) < 0)

@@ -9,15 +9,16 @@ struct quantity size_text(uint64_t bytes)
 {
 	static const char prefixes[] = "KMGTPE";
 	struct quantity size;
-	double scaled = (double)bytes / 1024;
+	uint64_t unit = KIB;
 	size_t prefix = 0;
 
-	for (; scaled >= 1024; scaled /= 1024)
+	for (; bytes / unit >= KIB; unit *= KIB)
 		prefix++;
 	if (bytes < KIB)
 		snprintf(size.text, sizeof(size.text), "%" PRIu64 " byte%s", bytes, plural(bytes));
 	else
-		snprintf(size.text, sizeof(size.text), "%.1f %ciB", scaled, prefixes[prefix]);
+		snprintf(size.text, sizeof(size.text), "%.1f %ciB", (double)bytes / (double)unit,
+			 prefixes[prefix]);
 	return size;
 }
 

@@ -66,7 +66,7 @@ static bool read_status(int dir, const char *path, char *text, size_t size)
 }
 
 /* The letter that ps shows, with 'Z' for every kind of dead. */
-static char thread_state(const struct tracer *tracer, pid_t tid)
+static int thread_state(const struct tracer *tracer, pid_t tid)
 {
 	char path[] = "0000000/status", text[256];
 	char *name = strchr(path, '/');
@@ -77,7 +77,7 @@ static char thread_state(const struct tracer *tracer, pid_t tid)
 	const char *state = read_status(tracer->tasks, name, text, sizeof(text))
 				    ? text_field(text, "State:")
 				    : NULL;
-	return state && *state != 'X' ? *state : (char)'Z';
+	return state && *state != 'X' ? *state : 'Z';
 }
 
 static void seize(struct tracer *tracer, pid_t tid)
@@ -177,7 +177,7 @@ static void poll_thread(struct tracer *tracer, struct slot *slot)
 /* Two kinds never report: a leader that exits before the others, and a thread in vfork. */
 static void look_at_straggler(struct tracer *tracer, struct slot *slot, uint64_t waited)
 {
-	const char state = thread_state(tracer, slot->thread.tid);
+	const int state = thread_state(tracer, slot->thread.tid);
 
 	if (state == 'Z' && slot->thread.tid == tracer->board->pid)
 		note_exit(tracer, slot);
@@ -264,7 +264,7 @@ static void run_on(struct tracer *tracer)
 }
 
 /* Gives the parent its turn. Its death reads as a request to release. */
-static char await_command(struct tracer *tracer)
+static int await_command(struct tracer *tracer)
 {
 	struct pollfd parent = { .fd = tracer->socket, .events = POLLIN };
 	char command = 0;
@@ -274,8 +274,7 @@ static char await_command(struct tracer *tracer)
 		const struct timespec patience = to_timespec(time_left(tracer));
 
 		if (ppoll(&parent, 1, &patience, NULL) > 0)
-			return recv(tracer->socket, &command, 1, 0) == 1 ? command
-									 : (char)TRACER_RELEASE;
+			return recv(tracer->socket, &command, 1, 0) == 1 ? command : TRACER_RELEASE;
 	}
 }
 

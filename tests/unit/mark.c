@@ -1,0 +1,119 @@
+/* Marking, on graphs with no process behind them. Cell 0 is the root's. */
+#include "leakscan/mark.h"
+
+#include "tests/unit/unit.h"
+
+struct fixture {
+	struct plumber_scan scan;
+	VEC(struct link) links;
+};
+
+static void fixture_init(struct fixture *fixture, uint32_t count, unsigned workers)
+{
+	struct plumber_scan *scan = &fixture->scan;
+
+	*fixture =
+		(struct fixture){ .scan = { .budget.limit = GIB, .options.public.jobs = workers } };
+	scan->heap.cells = (struct cells){ .count = count, .kinds = calloc(count, 1) };
+	scan->graph = (struct graph){ .cells = &scan->heap.cells,
+				      .first_link = calloc(count + 1, sizeof(uint32_t)) };
+	assert_ok(vec_push(&scan->graph.loose_roots,
+			   (struct loose_root){ .link = link_to_cell(0, LINK_START, 0) }));
+}
+
+static void fixture_free(struct fixture *fixture)
+{
+	free(fixture->scan.heap.cells.kinds);
+	free(fixture->scan.graph.first_link);
+	vec_free(&fixture->scan.graph.loose_roots);
+	vec_free(&fixture->links);
+}
+
+/* Cells must be given their links in order. */
+static void add_link(struct fixture *fixture, uint32_t from, uint64_t to, enum link_kind kind)
+{
+	if (vec_push(&fixture->links, link_to_cell((uint32_t)to, kind, 0)))
+		abort();
+	fixture->scan.graph.first_link[from + 1] = (uint32_t)fixture->links.count;
+	fixture->scan.graph.links = fixture->links.items;
+}
+
+static void mark(struct fixture *fixture)
+{
+	CLEANUP(marker_free) struct marker marker = { 0 };
+
+	assert_ok(marker_init(&marker, &fixture->scan));
+	mark_pass(&marker, LINK_IDIOM, VERDICT_REACHED);
+	mark_pass(&marker, LINK_TAGGED, VERDICT_MAYBE);
+}
+
+/* Goes over every link until nothing changes. */
+static void mark_naively(const struct graph *graph, uint8_t *verdicts, enum link_kind most_doubtful,
+			 enum verdict verdict)
+{
+	for (bool changed = true; changed;) {
+		changed = false;
+		for (uint32_t cell = 0; cell < graph->cells->count; cell++) {
+			const struct links links = links_of_cell(graph, cell);
+
+			for (const struct link *link = links.first;
+			     verdicts[cell] >= VERDICT_REACHED && link < links.end; link++) {
+				if (link_kind(*link) <= most_doubtful &&
+				    verdicts[link_cell(*link)] == CELL_USED) {
+					verdicts[link_cell(*link)] = (uint8_t)verdict;
+					changed = true;
+				}
+			}
+		}
+	}
+}
+
+static void check_random_graph(uint64_t seed, uint32_t count, unsigned workers)
+{
+	CLEANUP(fixture_free) struct fixture fixture;
+	AUTO_FREE uint8_t *expected = malloc(count);
+
+	fixture_init(&fixture, count, workers);
+	for (uint32_t cell = 0; cell < count; cell++) {
+		/* One in a while has more links than the queue has room. */
+		const uint64_t links = cell % 50000 ? 1 + random_below(&seed, 3) : count / 50;
+
+		for (uint64_t i = 0; i < links; i++)
+			add_link(&fixture, cell, random_below(&seed, count),
+				 random_below(&seed, 4) ? LINK_START : LINK_INTERIOR);
+		expected[cell] = cell && !random_below(&seed, 8) ? CELL_FREE : CELL_USED;
+	}
+	memcpy(fixture.scan.heap.cells.kinds, expected, count);
+
+	expected[0] = VERDICT_REACHED;
+	mark_naively(&fixture.scan.graph, expected, LINK_IDIOM, VERDICT_REACHED);
+	mark_naively(&fixture.scan.graph, expected, LINK_TAGGED, VERDICT_MAYBE);
+	mark(&fixture);
+	ck_assert(memcmp(fixture.scan.heap.cells.kinds, expected, count) == 0);
+	ck_assert(memchr(expected, VERDICT_MAYBE, count) &&
+		  memchr(expected, VERDICT_LEAKED, count));
+}
+
+START_TEST(verdicts_agree_with_a_naive_fixpoint)
+{
+	for (uint64_t seed = 0; seed < 50; seed++)
+		check_random_graph(seed, 1000, 1);
+	check_random_graph(1, 300000, 1);
+	check_random_graph(2, 300000, 4);
+}
+END_TEST
+
+START_TEST(a_list_of_millions_overflows_nothing)
+{
+	const uint32_t count = 3000000;
+	CLEANUP(fixture_free) struct fixture fixture;
+
+	fixture_init(&fixture, count, 2);
+	for (uint32_t cell = 0; cell < count; cell++)
+		add_link(&fixture, cell, (cell + count - 1) % count, LINK_START);
+	mark(&fixture);
+	ck_assert_ptr_null(memchr(fixture.scan.heap.cells.kinds, VERDICT_LEAKED, count));
+}
+END_TEST
+
+UNIT_SUITE(mark, verdicts_agree_with_a_naive_fixpoint, a_list_of_millions_overflows_nothing)

@@ -1,0 +1,39 @@
+#include "attach/base/reserve.h"
+
+#include "tests/unit/unit.h"
+
+START_TEST(growth_keeps_contents_and_brings_zeros)
+{
+	struct budget budget = { .limit = 64 * MIB };
+	CLEANUP(reserve_free) struct reserve reserve = { 0 };
+	size_t filled = 0;
+
+	budget_stock(&budget, 6 * MIB, 2);
+	assert_ok(reserve_init(&reserve, &budget, GIB));
+	for (size_t size = 100; size < 20 * MIB; size *= 3) {
+		uint8_t *bytes = reserve.base;
+
+		assert_ok(reserve_commit(&reserve, size));
+		ck_assert(!memchr(bytes, 0, filled) && !memchr(bytes + filled, 1, size - filled));
+		memset(bytes + filled, 1, size - filled);
+		filled = size;
+	}
+	ck_assert_uint_eq(budget.stock_size, 0);
+}
+END_TEST
+
+START_TEST(the_budget_is_a_limit_and_is_given_back)
+{
+	struct budget budget = { .limit = 5 * MIB };
+	struct reserve reserve;
+
+	assert_ok(reserve_init(&reserve, &budget, GIB));
+	assert_ok(reserve_commit(&reserve, 4 * MIB));
+	assert_error(reserve_commit(&reserve, 6 * MIB), "memory_over_budget", "--max-memory");
+	ck_assert_uint_eq(budget.used, 4 * MIB);
+	reserve_free(&reserve);
+	ck_assert_uint_eq(budget.used, 0);
+}
+END_TEST
+
+UNIT_SUITE(reserve, growth_keeps_contents_and_brings_zeros, the_budget_is_a_limit_and_is_given_back)
