@@ -24,7 +24,7 @@
 
 enum {
 	POISON = 0xdb,
-	STARTUP_LEAKS = 200,
+	STARTUP_LEAKS = 1000,
 	FREES_PER_LEAK = 7,
 	MAX_POISONED = 1 << 16
 };
@@ -159,18 +159,18 @@ static void record_leak(const void *block, enum origin origin)
 	append(planted_path, &record, sizeof(record));
 }
 
-/* Sizes are spread evenly over the orders of magnitude from 16 bytes to 16 << octaves. */
+/* Sizes run from 16 bytes to 16 << octaves. As in real programs, the larger are rarer. */
 static void allocate_and_drop(uint64_t seed, unsigned octaves, enum origin origin)
 {
 	const uint64_t random = mix_u64(seed);
-	const size_t least = (size_t)16 << random % octaves;
+	const size_t least = (size_t)16 << min_u64(random % octaves, mix_u64(random) % octaves);
 	const size_t size = least + (random >> 32) % least;
 	void *block = malloc(size);
 
 	if (!block)
 		abort();
 	record_leak(memset(block, 'x', size), origin);
-}
+} /* NOLINT(clang-analyzer-unix.Malloc) */
 
 /* Now and then, loses either a new block or the one being freed. True if the latter. */
 static bool leak_in_mid_run(const void *block)
@@ -193,25 +193,33 @@ static bool leak_in_mid_run(const void *block)
 	return dice;
 }
 
-void free(void *block)
+void free(void *ptr)
 {
-	if (is_poisoned(block))
-		raise_alarm(block, "was reported LEAKED, then freed");
-	if (!leak_in_mid_run(block))
-		__libc_free(block);
+	if (is_poisoned(ptr))
+		raise_alarm(ptr, "was reported LEAKED, then freed");
+	if (!leak_in_mid_run(ptr))
+		__libc_free(ptr);
 }
 
-void *realloc(void *block, size_t size)
+void *realloc(void *ptr, size_t size)
 {
-	if (is_poisoned(block))
-		raise_alarm(block, "was reported LEAKED, then reallocated");
-	return __libc_realloc(block, size);
+	if (is_poisoned(ptr))
+		raise_alarm(ptr, "was reported LEAKED, then reallocated");
+	return __libc_realloc(ptr, size);
 }
 
 /* Yama's permission is not inherited, so each forked worker gives it again. */
 static void allow_tracing(void)
 {
 	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+}
+
+/* Earlier constructors left pointers there, to memory that they freed and the leaks now reuse. */
+static __attribute__((noinline)) void scrub_stack(void)
+{
+	char dead_frames[256 * KIB];
+
+	explicit_bzero(dead_frames, sizeof(dead_frames));
 }
 
 static __attribute__((constructor)) void start(void)
@@ -232,4 +240,5 @@ static __attribute__((constructor)) void start(void)
 	/* Up to 256 KiB, so that some are mmapped. */
 	for (uint64_t i = 0; i < STARTUP_LEAKS; i++)
 		allocate_and_drop(i, 14, ORIGIN_STARTUP);
+	scrub_stack();
 }
