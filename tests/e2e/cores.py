@@ -2,6 +2,7 @@
 
 import collections
 import os
+import re
 import resource
 import shutil
 import signal
@@ -58,7 +59,7 @@ class Dumpable(harness.Target):
             resource.setrlimit(resource.RLIMIT_STACK, (256 << 10, 256 << 10))  # for small cores
             Path("/proc/self/coredump_filter").write_text(hex(coredump_filter))
 
-        self.directory = directory
+        self.directory, self.zeroed = directory, False
         self.program = program or harness.build("cores.c")
         super().__init__(self.program, *scene, cwd=directory, preexec_fn=prepare, env=env)
 
@@ -79,7 +80,9 @@ class Dumpable(harness.Target):
         return core
 
     def gcore(self):
-        gdb("--readnever", "-p", self.pid, "-ex", f"gcore {self.directory}/gcore")
+        """Sets `zeroed` if gdb stumbles on a guard page in a stack, as from glibc 2.42 on."""
+        said = gdb("--readnever", "-p", self.pid, "-ex", f"gcore {self.directory}/gcore")
+        self.zeroed = bool(re.search(r"Memory read failed .* at 0x(?!ffffffffff600000)", said))
         return self.directory / "gcore"
 
     def snapshot(self):
@@ -193,6 +196,12 @@ class CoreCase(harness.TestCase):
         report = harness.plumber("-c", core, *options, "--json", status=1)
         self.assertEqual(report.warnings(), set(warnings))
         return report.json()
+
+    def assert_same_from_gcore(self, target, core):
+        if target.zeroed:
+            self.assert_nothing_leaked(core, "stack_zeroed")
+        else:
+            self.assert_same(target, core)
 
     def assert_nothing_leaked(self, core, warning):
         """The scan admits that roots are missing, and so accuses no block."""

@@ -11,7 +11,9 @@ from harness import LEAKED
 
 class Writers(CoreCase):
     def check_all(self, target):
-        for take in (target.snapshot, target.gcore, target.kernel_core):
+        with self.subTest("gcore"):
+            self.assert_same_from_gcore(target, target.gcore())
+        for take in (target.snapshot, target.kernel_core):
             with self.subTest(take.__name__):
                 self.assert_same(target, take())
 
@@ -96,7 +98,7 @@ class MissingRoots(CoreCase):
     def test_stack_that_gcore_wrote_as_zeros(self):
         target = self.scene("mixed")
         core = Core(target.kernel_core())
-        stack_pointer = core.threads()[1][cores.RSP]
+        stack_pointer = min(thread[cores.RSP] for thread in core.threads())
         (stack,) = (load for load in core.loads if 0 <= stack_pointer - load.address < load.size)
         core.data = bytearray(core.data)
         core.data[stack.offset:stack.offset + stack.stored] = bytes(stack.stored)
@@ -148,7 +150,7 @@ class OldCores(CoreCase):
 
     def test_gcore(self):
         target = self.scene("mixed")
-        self.assert_same(target, self.old_core(target, cores.Dumpable.gcore))
+        self.assert_same_from_gcore(target, self.old_core(target, cores.Dumpable.gcore))
 
     def test_without_binaries(self):
         target = self.scene("mixed")

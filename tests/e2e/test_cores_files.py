@@ -65,7 +65,8 @@ class Compressed(FileCase):
 
     def test_gcore(self):
         target = self.scene("mixed")
-        self.assert_same(target, self.save(compress("zstd", target.gcore().read_bytes())))
+        path = self.save(compress("zstd", target.gcore().read_bytes()))
+        self.assert_same_from_gcore(target, path)
 
     def test_window_too_large(self):
         path = self.save(compress("zstd", self.data, "--long=31"))

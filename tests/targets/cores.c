@@ -4,6 +4,10 @@
 
 #include "tests/targets/scenario.h"
 
+#ifndef MADV_DONTDUMP
+#define MADV_DONTDUMP 16
+#endif
+
 /* The tests look for this name in reports, and for these functions in backtraces. */
 const char cores_landmark[64] = "landmark";
 
@@ -151,7 +155,6 @@ static void hold_at_ends(size_t size)
 {
 	void **pages = map_anonymous(size, MAP_PRIVATE);
 
-	madvise(pages, size, MADV_NOHUGEPAGE);
 	hold_in(pages);
 	hold_in(pages + size / sizeof(*pages) - 1);
 	lose_some();
