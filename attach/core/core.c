@@ -108,6 +108,7 @@ static void dump_close(struct plumber_target *target)
 	vec_for_each(binary, &dump->binaries)
 		free(binary->path);
 	vec_free(&dump->binaries);
+	vec_free(&dump->variables);
 	content_free(&dump->recorded);
 	vec_free(&dump->unreadable);
 	vec_for_each(code, &dump->warning_codes)

@@ -18,6 +18,7 @@ struct dump {
 	struct corefile file;
 	segment_vec segments;
 	VEC(struct binary) binaries; /* sorted */
+	range_vec variables;	     /* the data and bss of the modules */
 	const char *exe, *sysroot;   /* as the caller gave them, while opening */
 	char command[17];	     /* the kernel's short name for the program */
 	bool lists_files;	     /* it says which mappings are files */

@@ -133,9 +133,8 @@ static bool read_image(struct dump *dump, const struct mapping *first, struct im
 	return image_from_file(fd, image);
 }
 
-/* Sets the protection of what has no segment, and appends the module's variables to `data`. */
-static struct plumber_error *complete_module(struct dump *dump, const struct module *module,
-					     range_vec *data)
+/* Sets the protection of what has no segment, and appends the module's variables to the list. */
+static struct plumber_error *complete_module(struct dump *dump, const struct module *module)
 {
 	const mapping_vec *mappings = &dump->target.mappings;
 	struct mapping *mapping =
@@ -147,12 +146,13 @@ static struct plumber_error *complete_module(struct dump *dump, const struct mod
 
 	const uint64_t bias = module->range.start - image.base;
 	for (; mapping <= vec_last(mappings) && mapping->range.start < module->range.end; mapping++)
-		if (!segments_find(&dump->segments, mapping->range.start))
+		if (!segments_find(&dump->segments, mapping->range.start) &&
+		    strcmp(mapping->path, module->path) == 0)
 			mapping->flags = (mapping->flags & ~(uint32_t)PROTECTION) |
 					 loaded_protection(&image, bias, mapping->range.start);
 	image_for_each(load, &image, PT_LOAD) {
 		if (load->p_flags & PF_W)
-			TRY(ranges_add(data, image_pages(load, bias, load->p_memsz)));
+			TRY(ranges_add(&dump->variables, image_pages(load, bias, load->p_memsz)));
 	}
 	return NULL;
 }
@@ -160,18 +160,20 @@ static struct plumber_error *complete_module(struct dump *dump, const struct mod
 struct plumber_error *layout_complete(struct dump *dump)
 {
 	mapping_vec *mappings = &dump->target.mappings;
-	AUTO_VEC range_vec data = { 0 };
+	AUTO_VEC range_vec gaps = { 0 };
 	AUTO_VEC range_vec mapped = { 0 };
 
 	vec_for_each(module, &dump->target.modules)
-		TRY(complete_module(dump, module, &data));
+		TRY(complete_module(dump, module));
+	ranges_normalise(&dump->variables);
 
 	/* gcore leaves no trace of MADV_DONTDUMP memory. In a bss at least, the gap shows. */
 	vec_for_each(mapping, mappings)
 		TRY(ranges_add(&mapped, mapping->range));
-	ranges_normalise(&data);
-	TRY(ranges_subtract(&data, &mapped));
-	vec_for_each(gap, &data) {
+	vec_for_each(range, &dump->variables)
+		TRY(ranges_add(&gaps, *range));
+	TRY(ranges_subtract(&gaps, &mapped));
+	vec_for_each(gap, &gaps) {
 		const struct mapping bss = { .range = *gap, .flags = MAPPING_READ | MAPPING_WRITE };
 
 		TRY(layout_append(dump, mappings, bss, ""));

@@ -100,38 +100,35 @@ static bool may_be_written(const struct dump *dump, const struct mapping *mappin
 	if (!(mapping->flags & MAPPING_FILE))
 		return dump->lists_files && (mapping->flags & MAPPING_READ);
 	/* gcore does not even give the protection of a file that it leaves out. */
-	return !has_segment && !modules_find(&dump->target.modules, mapping->range.start) &&
+	const struct module *module = modules_find(&dump->target.modules, mapping->range.start);
+	return !has_segment && !(module && strcmp(module->path, mapping->path) == 0) &&
 	       !is_system_file(mapping->path);
 }
 
-static bool is_bss(const struct module *module, const struct mapping *mapping)
+static bool is_bss(const struct dump *dump, uint64_t address)
 {
-	return module && mapping && mapping_is_anonymous(mapping) &&
-	       (mapping->flags & MAPPING_WRITE) && range_has(module->range, mapping->range.start);
+	const struct mapping *mapping = mappings_find(&dump->target.mappings, address);
+
+	return mapping && mapping_is_anonymous(mapping) && (mapping->flags & MAPPING_WRITE) &&
+	       ranges_have(&dump->variables, address);
 }
 
 /*
  * Pointers tell nothing about a bss with no bytes: code needs none, and ld.so always has one.
  * But if it was never touched it is in one piece, and gcore keeps it. MADV_DONTDUMP splits it.
  */
-static bool is_withheld(const mapping_vec *mappings, const struct module *module,
-			const struct mapping *bss, bool has_segment)
-{
-	return !has_segment || is_bss(module, mappings_find(mappings, bss->range.start - 1)) ||
-	       is_bss(module, mappings_find(mappings, bss->range.end));
-}
-
 static struct plumber_error *survey_left_out(const struct dump *dump, const struct mapping *mapping,
 					     struct range left_out, bool has_segment,
 					     struct content *content)
 {
-	const struct module *module = modules_find(&dump->target.modules, mapping->range.start);
+	const struct range range = mapping->range;
 
-	if (is_bss(module, mapping)) {
-		if (is_withheld(&dump->target.mappings, module, mapping, has_segment))
+	if (is_bss(dump, range.start)) {
+		if (!has_segment || is_bss(dump, range.start - 1) || is_bss(dump, range.end))
 			return ranges_add(&content->lost, left_out);
 		/* The kernel joins it to any anonymous memory that follows. */
-		left_out.start = max_u64(left_out.start, align_up(module->range.end, PAGE));
+		left_out.start =
+			max_u64(left_out.start, ranges_from(&dump->variables, range.start)->end);
 	}
 	return may_be_written(dump, mapping, has_segment) ? ranges_add(&content->omitted, left_out)
 							  : NULL;

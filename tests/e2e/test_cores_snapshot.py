@@ -63,6 +63,7 @@ class Output(CoreCase):
             run = harness.plumber("snapshot", *target.source, "-o", path, status=2)
             self.assertIn("regular file", run.stderr)
 
+    @harness.needs_root  # from a user namespace, the target would be out of reach
     def test_full_disk(self):
         target, directory = self.scene("mixed"), self.scratch()
         self.assert_refused("disk_full", "snapshot", *target.source, "-o", directory / "snapshot",
