@@ -70,6 +70,7 @@ class InDeadMemory(HidingCase):
     def test_lost_mmapped_chunk(self):
         self.check("lost-mmapped")
 
+    @harness.libc_independent  # without PIE, chance integers point into a heap this large
     def test_lists_too_deep_for_recursion(self):
         target = self.start(harness.build("hiding.c"), "long-lists")
         summary = harness.plumber(*target.source, "--json", status=1).json()["summary"]

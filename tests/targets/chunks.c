@@ -3,7 +3,7 @@
 
 static void of_every_size(void)
 {
-	for (size_t size = 0; size < 100 * KIB; size += 1 + size / 16) {
+	for (size_t size = 1; size < 100 * KIB; size += 1 + size / 16) {
 		alloc_lost(size);
 		alloc_kept(size);
 	}

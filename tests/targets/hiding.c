@@ -76,6 +76,7 @@ static void by_top(void)
 /* The reused block still links to the header of the other free one, in the doubtful block. */
 static void by_stale_link(void)
 {
+	free(malloc(1)); /* from 2.43 the first free makes the tcache, out of any free chunk */
 	alloc_lost(SMALL);
 	void *first = malloc(LARGE);
 	truth_alloc("doubtful", SMALL, TRUTH_MAYBE_LEAKED);

@@ -14,7 +14,7 @@
 
 #define STACK_SIZE (96 * KIB)
 
-static void (*move)(char *stack);
+static void (*move)(void *stack);
 static void **slots[2];
 
 static NOINLINE void hold_in(size_t index, void **slot)
@@ -31,7 +31,7 @@ static void on_other_stack(void)
 	stay_here();
 }
 
-static void move_by_ucontext(char *stack)
+static void move_by_ucontext(void *stack)
 {
 	static ucontext_t from, to;
 
@@ -42,20 +42,20 @@ static void move_by_ucontext(char *stack)
 }
 
 /* As a fiber library does: the new stack's frames end in a null return address. */
-static void move_by_jump(char *stack)
+static void move_by_jump(void *stack)
 {
 	__asm__ volatile("mov %0, %%rsp; xor %%ebp, %%ebp; push %%rbp; jmp *%1"
 			 :
-			 : "r"(stack + STACK_SIZE), "r"(on_other_stack)
+			 : "r"((char *)stack + STACK_SIZE), "r"(on_other_stack)
 			 : "memory");
 }
 
 /* As a runtime that grows stacks does: unwinding leads back through the frame pointer. */
-static void move_by_call(char *stack)
+static void move_by_call(void *stack)
 {
 	__asm__ volatile("mov %0, %%rsp; call *%1"
 			 :
-			 : "r"(stack + STACK_SIZE), "r"(on_other_stack)
+			 : "r"((char *)stack + STACK_SIZE), "r"(on_other_stack)
 			 : "memory");
 }
 
@@ -64,7 +64,7 @@ static void handle(int signal)
 	on_other_stack();
 }
 
-static void move_by_signal(char *stack)
+static void move_by_signal(void *stack)
 {
 	const stack_t alternate = { .ss_sp = stack, .ss_size = STACK_SIZE };
 	const struct sigaction action = { .sa_handler = handle, .sa_flags = SA_ONSTACK };
@@ -73,7 +73,7 @@ static void move_by_signal(char *stack)
 	raise(SIGUSR1);
 }
 
-static NOINLINE void hold_and_move(char *stack)
+static NOINLINE void hold_and_move(void *stack)
 {
 	void *first;
 
@@ -90,13 +90,13 @@ static NOINLINE void carve_and_move(void)
 	hold_and_move(stack);
 }
 
-static void set_up(void (*how)(char *stack))
+static void set_up(void (*how)(void *stack))
 {
 	static _Alignas(16) char static_stack[STACK_SIZE];
 
 	move = how;
 	if (has_option("heap"))
-		hold_and_move((char *)alloc_kept(STACK_SIZE));
+		hold_and_move(alloc_kept(STACK_SIZE));
 	if (has_option("mapping"))
 		hold_and_move(map_anonymous(STACK_SIZE, MAP_PRIVATE));
 	if (has_option("static"))
