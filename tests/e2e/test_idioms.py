@@ -1,0 +1,117 @@
+"""Interior, tagged and unaligned pointers, and the options that change what they count for."""
+
+import harness
+from harness import MAYBE_LEAKED, REACHED
+
+
+def restated(blocks, name, state):
+    return {address: block._replace(state=state) if block.name == name else block
+            for address, block in blocks.items()}
+
+
+class PointerCase(harness.TestCase):
+    def dump(self, source, *options):
+        """The blocks, which must be the same with and without vector instructions."""
+        arguments = (*source, "--dump-blocks", *options)
+        run = harness.plumber(*arguments, status=(0, 1))
+        portable = harness.plumber(*arguments, status=run.status, env={"PLUMBER_PORTABLE": "1"})
+        self.assertTrue(run.stdout == portable.stdout, "the portable sieve differs")
+        return run.blocks()
+
+    def check_idioms(self, program, *scenario):
+        target = self.start(program, *scenario)
+        strict = restated(target.blocks, "idiom", MAYBE_LEAKED)
+        for how, source in (("live", target.source), ("snapshot", self.snapshot(target))):
+            with self.subTest(how):
+                self.assert_blocks(target.blocks, self.dump(source))
+            with self.subTest(f"{how}, --strict"):
+                self.assert_blocks(strict, self.dump(source, "--strict"))
+        return target
+
+
+class InC(PointerCase):
+    def check(self, *scenario):
+        return self.check_idioms(harness.build("idioms.c"), *scenario)
+
+    def assert_stale_links_marked(self, target):
+        stale = {address for address, block in target.blocks.items() if block.name == "stale"}
+        blocks = harness.plumber(*target.source, "--json", "--all", status=(0, 1)).json()["blocks"]
+        marked = {int(block["address"], 16) for block in blocks if block.get("stale_link")}
+        self.assertEqual(marked & set(target.blocks), stale)
+        text = harness.plumber(*target.source, "--all", status=(0, 1)).stdout
+        self.assertEqual(text.count("stale link"), len(marked))
+
+    def test_header_before_many_blocks(self):
+        self.check("headers")
+
+    def test_list_linked_through_headers(self):
+        self.check("list")
+
+    def test_lone_interior_pointer_is_no_idiom(self):
+        self.check("lone")
+
+    def test_count_that_does_not_fit_is_no_cookie(self):
+        self.check("false-cookies")
+
+    def test_dtv(self):
+        self.check("dtv")
+
+    def test_pointer_to_a_chunk_header_is_doubtful_and_marked(self):
+        for who in ("main", "thread"):
+            self.assert_stale_links_marked(self.check("chunk-headers", who))
+
+    def test_pointer_to_a_chunk_header_is_never_an_idiom(self):
+        self.assert_stale_links_marked(self.check("chunk-headers-like-idioms"))
+
+    def test_tagged_pointers_are_doubtful(self):
+        for who in ("main", "thread"):
+            self.check("tags", who)
+
+
+class InCxx(PointerCase):
+    def check(self, scenario):
+        flags = ("-fno-exceptions", "-fno-rtti", "-Wl,--as-needed")
+        self.check_idioms(harness.build("idioms_cxx.cc", *flags, compiler="gcc"), scenario)
+
+    def test_array_cookie_of_8_bytes(self):
+        self.check("cookies-8")
+
+    def test_array_cookie_of_16_bytes(self):
+        self.check("cookies-16")
+
+    def test_mmapped_array(self):
+        self.check("cookies-mmapped")
+
+    def test_later_base_classes(self):
+        self.check("bases")
+
+    def test_empty_array_and_distant_base_class_stay_doubtful(self):
+        self.check("unrecognised")
+
+
+class Unaligned(PointerCase):
+    def check(self, scenario):
+        for who in ("main", "thread"):
+            target = self.start(harness.build("idioms.c"), scenario, who)
+            unaligned = restated(target.blocks, "packed", REACHED)
+            for how, source in (("live", target.source), ("snapshot", self.snapshot(target))):
+                with self.subTest(f"{who}, {how}"):
+                    self.assert_blocks(target.blocks, self.dump(source))
+                with self.subTest(f"{who}, {how}, --unaligned"):
+                    self.assert_blocks(unaligned, self.dump(source, "--unaligned"))
+
+    def test_every_offset_in_blocks_and_globals(self):
+        self.check("packed")
+
+    def test_across_pages_and_windows(self):
+        self.check("packed-across-pages")
+
+    def test_lost_block_keeps_nothing_alive(self):
+        self.check("packed-in-lost-block")
+
+
+@harness.libc_independent
+class PortableSieve(PointerCase):
+    def test_random_graph(self):
+        target = self.start(harness.build("graph.c"))
+        self.assert_blocks(target.blocks, self.dump(target.source))
