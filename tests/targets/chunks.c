@@ -89,20 +89,16 @@ static void keep_and_lose(void *kept, void *lost)
 	hold_in_last_word(truth_block("lost", truth_clear(lost), TRUTH_LEAKED), TRUTH_LEAKED);
 }
 
-/*
- * The first mmapped chunk ends where a library or a stack starts. Much points there, which
- * would make it MAYBE_LEAKED if it were lost.
- */
-static void start_mmapping(void)
+/* Otherwise freeing an mmapped chunk raises it. */
+static void pin_mmap_threshold(void)
 {
-	REQUIRE(mallopt(M_MMAP_THRESHOLD, 128 * KIB)); /* or a free would raise it */
-	alloc_kept(MMAPPED);
+	REQUIRE(mallopt(M_MMAP_THRESHOLD, 128 * KIB));
 }
 
 /* Neighbours merge into one mapping, and the freed one splits it again. */
 static void mmapped(void)
 {
-	start_mmapping();
+	pin_mmap_threshold();
 	void *freed = truth_alloc("freed", MMAPPED, TRUTH_GONE);
 	for (size_t size = MMAPPED - 32; size <= MMAPPED; size += 8)
 		keep_and_lose(malloc(size), malloc(size));
@@ -117,7 +113,7 @@ static void aligned_small(void)
 
 static void aligned_mmapped(void)
 {
-	start_mmapping();
+	pin_mmap_threshold();
 	for (size_t alignment = 32; alignment <= 256 * KIB; alignment *= 2)
 		keep_and_lose(memalign(alignment, MMAPPED), memalign(alignment, MMAPPED));
 }
@@ -139,7 +135,7 @@ static void reallocated(void)
 		{ MMAPPED, SMALL },
 	};
 
-	start_mmapping();
+	pin_mmap_threshold();
 	for (size_t i = 0; i < COUNT_OF(sizes); i++)
 		for (size_t alignment = 16; alignment <= PAGE; alignment *= 16)
 			keep_and_lose(resized(alignment, sizes[i][0], sizes[i][1]),

@@ -30,7 +30,6 @@ static void untouched_block(void)
 /* The report shows the words of a lost block, and these have no pages. */
 static void untouched_leak(void)
 {
-	alloc_kept(MMAPPED);
 	truth_block("lost", malloc(MMAPPED), TRUTH_LEAKED);
 }
 

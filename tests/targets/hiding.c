@@ -131,10 +131,12 @@ static void in_cycles(void)
 	}
 }
 
-/* An mmapped chunk looks like any anonymous mapping, and those are roots. */
+/*
+ * An mmapped chunk looks like any anonymous mapping, and those are roots. It also ends where a
+ * library or a stack starts, and much points there.
+ */
 static void in_lost_mmapped(void)
 {
-	alloc_kept(MMAPPED); /* this one ends where a library starts, which much points to */
 	alloc_lost(MMAPPED)[MMAPPED / sizeof(void *) - 1] = alloc_lost(SMALL);
 }
 
