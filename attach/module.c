@@ -57,7 +57,9 @@ static void read_segments(struct plumber_target *target, const Elf64_Ehdr *heade
 	module->range.end = max_u64(module->range.end, align_up(module->bias + loaded.end, WORD));
 
 	for (const Elf64_Phdr *segment = segments; segment < segments + count; segment++) {
-		if (segment->p_type == PT_NOTE)
+		if (segment->p_type == PT_LOAD)
+			module->data_start = align_down(module->bias + segment->p_vaddr, PAGE);
+		else if (segment->p_type == PT_NOTE)
 			read_build_id(target, segment, module);
 		else if (segment->p_type == PT_TLS)
 			module->tls_size =

@@ -8,7 +8,8 @@
 struct plumber_target;
 
 struct module {
-	struct range range; /* with its bss */
+	struct range range;  /* with its bss */
+	uint64_t data_start; /* of its last segment; 0 if unknown */
 	char *path;
 	uint64_t bias;	   /* added to the addresses in its file */
 	uint64_t tls_size; /* of each thread's copy of its thread-local variables */

@@ -16,8 +16,8 @@ enum {
 /* Strongly aligned TLS pushes the descriptor down from the top of its stack. */
 #define TOP_SEARCH (2 * PAGE)
 #define STACK_LIMIT (1 << 20)
-/* ld.so's own small allocations, the first descriptor among them, are in mappings below this. */
-#define LOADER_MAPPING_LIMIT MIB
+/* How far the first thread's descriptor may lie from where it is expected. */
+#define FIRST_THREAD_SEARCH MIB
 
 struct descriptor {
 	uint64_t address;
@@ -143,19 +143,24 @@ static struct plumber_error *follow_lead(struct search *search, uint64_t address
 	return add_stack(search, &descriptor, NULL);
 }
 
-/* A child forked by another thread keeps the first thread's descriptor, but on no list. */
+/*
+ * A child forked by another thread keeps the first thread's descriptor, but on no list. ld.so
+ * mapped it early, and so above whatever has merged with it since. A static program takes it
+ * from brk, after its TLS.
+ */
 static struct plumber_error *look_for_first_thread(struct search *search)
 {
 	vec_for_each(mapping, &search->target->mappings) {
-		const bool at_break = mapping_may_be_break(mapping); /* if it is static */
+		struct range range = mapping->range;
 
-		if (!mapping_is_anonymous(mapping) ||
-		    (range_size(mapping->range) > LOADER_MAPPING_LIMIT && !at_break))
+		if (!mapping_is_anonymous(mapping))
 			continue;
-
-		const uint64_t end =
-			min_u64(mapping->range.end, mapping->range.start + LOADER_MAPPING_LIMIT);
-		for (uint64_t at = mapping->range.start; at < end; at += PAGE)
+		if (mapping_may_be_break(mapping))
+			range.start += align_down(search->static_tls_size, PAGE);
+		else
+			range.start = range.end - min_u64(range_size(range), FIRST_THREAD_SEARCH);
+		range.end = min_u64(range.end, range.start + FIRST_THREAD_SEARCH);
+		for (uint64_t at = range.start; at < range.end; at += PAGE)
 			TRY(look_in(search, (struct range){ at, at + PAGE }));
 	}
 	return NULL;

@@ -93,8 +93,10 @@ enum unwind_end unwind_thread(struct plumber_target *target, const struct thread
 	const int result = dwfl_getthread_frames(session, 1, visit_frame, &unwinding);
 	target->unwinding = NULL;
 
-	if (result == 0 && (unwinding.pc - target_auxv(target, AT_ENTRY) < ENTRY_CODE_SIZE ||
-			    returns_into_clone(target, unwinding.pc)))
+	/* An old _start has no call frame information, so arriving there counts as a failure. */
+	if (!unwinding.turned_back &&
+	    (unwinding.pc - target_auxv(target, AT_ENTRY) < ENTRY_CODE_SIZE ||
+	     (result == 0 && returns_into_clone(target, unwinding.pc))))
 		return UNWIND_AT_THREAD_START;
 	vec_for_each(module, &target->modules)
 		if (!dwfl_addrmodule(session, module->range.start))

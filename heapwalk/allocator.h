@@ -6,7 +6,7 @@
  *     detect                                  while the target runs
  *     is_busy, survey                         held
  *     begin_region, walk..., end_region       held; for each region, in address order
- *     finish                                  released, so it must not read the target
+ *     finish                                  released: what it reads must decide nothing
  *
  * What it finds wrong with the heap is a warning or damage. An error ends the scan.
  */

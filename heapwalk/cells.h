@@ -30,6 +30,7 @@ struct region {
 	uint8_t overhead; /* bytes at the end of each cell that the program may not use */
 	uint32_t tag;	  /* for the allocator's own use */
 
+	bool abuts_mapping; /* so a pointer to its end means the start of that */
 	struct ranked_word *starts;
 	/* The last cell is an empty one at range.end, which has no bit. */
 	uint32_t first_cell, last_cell;
@@ -39,7 +40,7 @@ struct cells {
 	VEC(struct region) regions; /* sorted and disjoint */
 	uint32_t count;
 	uint8_t *kinds;
-	uint64_t *cookies; /* two bits a cell: its first, or second, word could count an array */
+	uint64_t *cookies; /* two bits a cell: a cookie could end 8, or 16, bytes into it */
 	struct reserve starts_memory, kinds_memory, cookies_memory;
 };
 
@@ -69,21 +70,29 @@ static inline uint32_t cells_add(struct cells *cells, const struct region *regio
 	return number;
 }
 
+static inline bool could_count(uint64_t count, uint64_t bytes, uint64_t slack)
+{
+	return count - 1 < bytes && bytes % count <= slack;
+}
+
 /*
- * new[] stores the number of elements just before them, 8 or 16 bytes into the block. Whether
- * a word could be that is noted while its bytes are at hand. `slack` is the most by which the
- * allocator rounds a request up.
+ * new[] stores the number of elements just before them, 8 or 16 bytes into the block, and many
+ * wrappers of malloc store the size in the first word. Whether a word could be such a cookie is
+ * noted while its bytes are at hand. `slack` is the most by which a request is rounded up.
  */
 static inline void cells_note_cookies(struct cells *cells, uint32_t number, const uint8_t *bytes,
 				      uint64_t size, uint64_t slack)
 {
-	for (uint64_t word = 0; word < 2; word++) {
-		const uint64_t count = load_u64(bytes + word * WORD),
-			       room = size - (word + 1) * WORD;
+	const uint64_t first = load_u64(bytes), second = load_u64(bytes + WORD);
 
-		if (unlikely(count - 1 < room) && room % count <= slack)
-			bitmap_set(cells->cookies, UINT64_C(2) * number + word);
-	}
+	if (likely(first - 1 >= size && second - 1 >= size))
+		return;
+
+	const bool is_size = first > slack && size - first <= slack + 2 * WORD;
+	if (is_size || could_count(first, size - WORD, slack))
+		bitmap_set(cells->cookies, UINT64_C(2) * number);
+	if (is_size || could_count(second, size - 2 * WORD, slack))
+		bitmap_set(cells->cookies, UINT64_C(2) * number + 1);
 }
 
 static inline bool cells_has_cookie(const struct cells *cells, uint32_t number, uint64_t offset)

@@ -16,10 +16,6 @@ struct plumber_error *heap_detect(struct heap *heap)
 			 heap->warnings));
 	if (heap->state)
 		return NULL;
-	vec_for_each(warning, &heap->target->warnings)
-		if (warning->impact == IMPACT_ROOTS_MISSING && !heap->target->ops->hold)
-			return error_new(ERROR_BAD_CORE, "malloc's own data is missing, because %s",
-					 warning->public.message);
 	return error_new(ERROR_UNKNOWN_ALLOCATOR,
 			 "found no malloc that plumber knows: the program has an allocator of its "
 			 "own (as Go's do, and those linked statically with musl), or a glibc of "

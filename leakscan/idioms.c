@@ -4,8 +4,12 @@
 #define HEADER_LIMIT 128
 #define HABIT 16
 
+/* A pool has this many different pointers into itself, among its first few. */
+#define POOL_POINTERS 4
+#define POOL_LINKS_EXAMINED 256
+
 struct witnesses {
-	uint32_t cells[HABIT];
+	uint32_t values[HABIT]; /* all different */
 	unsigned count;
 };
 
@@ -22,14 +26,14 @@ static bool is_candidate(const struct recognition *recognition, struct link link
 	       is_unmarked(recognition->marker->verdicts[link_cell(link)]);
 }
 
-static void add_witness(struct witnesses *witnesses, uint32_t cell)
+static void add_witness(struct witnesses *witnesses, uint32_t value)
 {
 	if (witnesses->count == HABIT)
 		return;
 	for (unsigned i = 0; i < witnesses->count; i++)
-		if (witnesses->cells[i] == cell)
+		if (witnesses->values[i] == value)
 			return;
-	witnesses->cells[witnesses->count++] = cell;
+	witnesses->values[witnesses->count++] = value;
 }
 
 static void count_offsets(void *context, struct links links)
@@ -64,13 +68,30 @@ static bool is_second_base(const struct recognition *recognition, struct link li
 	       holds_vtable(recognition, start + link_offset(link));
 }
 
+/* A program that carves objects out of a block points at them, and they at each other. */
+static bool is_into_pool(const struct recognition *recognition, struct link link)
+{
+	const struct links links = links_of_cell(recognition->marker->graph, link_cell(link));
+	const size_t count = min_u64((size_t)(links.end - links.first), POOL_LINKS_EXAMINED);
+	struct witnesses offsets = { .count = 0 };
+
+	if (link_offset(link) % WORD && link_offset(link) != LINK_FAR_OFFSET)
+		return false;
+	for (const struct link *own = links.first;
+	     own < links.first + count && offsets.count < POOL_POINTERS; own++)
+		if (link_is_to_cell(*own) && link_cell(*own) == link_cell(link) &&
+		    link_kind(*own) <= LINK_INTERIOR)
+			add_witness(&offsets, (uint32_t)link_offset(*own));
+	return offsets.count == POOL_POINTERS;
+}
+
 static bool is_idiom(const struct recognition *recognition, struct link link)
 {
 	const uint64_t offset = link_offset(link);
 
 	return (offset <= HEADER_LIMIT && recognition->by_offset[offset].count == HABIT) ||
 	       cells_has_cookie(recognition->marker->graph->cells, link_cell(link), offset) ||
-	       is_second_base(recognition, link);
+	       is_into_pool(recognition, link) || is_second_base(recognition, link);
 }
 
 static void promote(void *context, struct links links)

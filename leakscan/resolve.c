@@ -28,7 +28,7 @@ static inline struct link resolve_address(const struct region *region, uint64_t 
 		return region_has_start(region, address) ? link_to_cell(cell, LINK_START, 0)
 							 : resolve_inside(region, cell, address);
 	}
-	if (address == region->range.end && !region->overhead)
+	if (address == region->range.end && !region->overhead && !region->abuts_mapping)
 		return link_to_cell(region->last_cell - 1, LINK_PAST_END, LINK_FAR_OFFSET);
 	return link_pack(address);
 }
@@ -124,6 +124,12 @@ struct plumber_error *resolve_run(struct plumber_scan *scan)
 			  cells->count * sizeof(uint32_t)));
 	graph->first_link = graph->first_link_memory.base;
 
+	vec_for_each(region, &cells->regions) {
+		const struct mapping *next =
+			mappings_find(&scan->target->mappings, region->range.end);
+
+		region->abuts_mapping = next && next->range.start == region->range.end;
+	}
 	progress_begin(scan->options.progress, "resolving", spans);
 	workers_run(scan->options.public.jobs, (spans + SPANS_PER_TASK - 1) / SPANS_PER_TASK,
 		    resolve_spans, scan);

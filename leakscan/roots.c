@@ -42,6 +42,17 @@ static struct plumber_error *add_spans(struct graph *graph, struct range range,
 	return NULL;
 }
 
+static uint64_t unmapped_size(const mapping_vec *mappings, struct range range)
+{
+	const size_t upto = vec_count_upto(mappings, range.start);
+	uint64_t size = range_size(range);
+
+	for (size_t i = upto ? upto - 1 : 0;
+	     i < mappings->count && mappings->items[i].range.start < range.end; i++)
+		size -= range_size(range_overlap(mappings->items[i].range, range));
+	return size;
+}
+
 static struct plumber_error *take(struct division *division, const struct claim *claim)
 {
 	const range_vec *unclaimed = &division->unclaimed;
@@ -58,6 +69,9 @@ static struct plumber_error *take(struct division *division, const struct claim 
 	if (claim->role & (SPAN_HEAP | PLUMBER_ROOT_STACK))
 		division->lost_bytes +=
 			ranges_overlap_size(&scan->target->content.omitted, claim->range);
+	/* gcore leaves no trace of what the program has excluded from cores. */
+	if (claim->role == SPAN_HEAP && !scan->target->ops->hold)
+		division->lost_bytes += unmapped_size(&scan->target->mappings, claim->range);
 	return NULL;
 }
 
@@ -121,6 +135,17 @@ static struct plumber_error *claim_threads(struct division *division, claim_vec 
 	return lay(division, claims);
 }
 
+/* Other mappings can land in a hole between a module's segments, or merge with its bss. */
+static struct range static_part(const struct plumber_target *target, const struct mapping *mapping)
+{
+	const struct module *module = modules_find(&target->modules, mapping->range.start);
+
+	if (!module ||
+	    (mapping->range.start < module->data_start && strcmp(mapping->path, module->path) != 0))
+		return (struct range){ 0 };
+	return range_overlap(mapping->range, module->range);
+}
+
 static struct plumber_error *claim_all(struct division *division)
 {
 	const struct plumber_scan *scan = division->scan;
@@ -137,8 +162,9 @@ static struct plumber_error *claim_all(struct division *division)
 	TRY(lay(division, &claims));
 	TRY(claim_threads(division, &claims));
 
-	vec_for_each(module, &scan->target->modules)
-		TRY(vec_push(&claims, (struct claim){ module->range, PLUMBER_ROOT_STATIC, 0 }));
+	vec_for_each(mapping, &scan->target->mappings)
+		TRY(vec_push(&claims, (struct claim){ static_part(scan->target, mapping),
+						      PLUMBER_ROOT_STATIC, 0 }));
 	TRY(lay(division, &claims));
 
 	vec_for_each(mapping, &scan->target->mappings) {

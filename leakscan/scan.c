@@ -85,6 +85,23 @@ static struct plumber_error *summarise(struct plumber_scan *scan)
 	return caveats_on_verdicts(scan);
 }
 
+/* An allocator that cannot be found in half a core is not thereby an unknown one. */
+static struct plumber_error *blame_truncation(const struct plumber_target *target,
+					      struct plumber_error *error)
+{
+	if (!error ||
+	    (error->code != ERROR_UNKNOWN_ALLOCATOR && error->code != ERROR_UNKNOWN_LAYOUT))
+		return error;
+	vec_for_each(warning, &target->warnings) {
+		if (strcmp(warning->public.code, "core_truncated") == 0) {
+			plumber_error_free(error);
+			return error_new(ERROR_BAD_CORE, "malloc's own data is missing, because %s",
+					 warning->public.message);
+		}
+	}
+	return error;
+}
+
 struct plumber_error *scan_run(struct plumber_target *target, const struct scan_options *options,
 			       struct plumber_scan **out)
 {
@@ -100,7 +117,7 @@ struct plumber_error *scan_run(struct plumber_target *target, const struct scan_
 	for (size_t stage = 0; stage < STAGE_COUNT; stage++) {
 		const uint64_t start = clock_now();
 
-		TRY(stages[stage](scan));
+		TRY(blame_truncation(target, stages[stage](scan)));
 		scan->stage_ns[stage] = clock_now() - start;
 		scan->total_ns += scan->stage_ns[stage];
 	}

@@ -79,8 +79,7 @@ static void read_stack_tip(const struct process *process, struct thread *thread)
 }
 
 /* Returns whether any thread should run on. */
-static bool choose_threads(struct process *process, const struct hold_options *options,
-			   unsigned round)
+static bool choose_threads(struct process *process, const struct hold_options *options)
 {
 	struct board *board = process->hold.board;
 	bool any = false;
@@ -92,8 +91,10 @@ static bool choose_threads(struct process *process, const struct hold_options *o
 		if (slot->fresh)
 			read_stack_tip(process, &slot->thread);
 		slot->fresh = false;
-		slot->run_on = !slot->job_stopped && options->should_run_on &&
-			       options->should_run_on(options->context, &slot->thread, round);
+		slot->run_on =
+			!slot->job_stopped && options->should_run_on &&
+			options->should_run_on(options->context, &slot->thread, slot->rounds);
+		slot->rounds += slot->run_on;
 		any |= slot->run_on;
 	}
 	return any;
@@ -104,9 +105,8 @@ static bool settle(struct process *process, const struct hold_options *options)
 	const struct hold *hold = &process->hold;
 	const uint64_t limit = min_u64(SETTLE_LIMIT, hold->max_pause_ns / 4);
 
-	for (unsigned round = 0; await_turn(hold); round++) {
-		if (!choose_threads(process, options, round) ||
-		    clock_now() - hold->board->held_at > limit)
+	while (await_turn(hold)) {
+		if (!choose_threads(process, options) || clock_now() - hold->board->held_at > limit)
 			return true;
 		send_command(hold, TRACER_RUN_ON);
 	}

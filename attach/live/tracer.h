@@ -45,6 +45,7 @@ struct slot {
 	bool job_stopped; /* by SIGSTOP or the like, so it must not run */
 	bool fresh;	  /* the parent has not seen this stop */
 	bool run_on;	  /* the parent's request */
+	unsigned rounds;  /* how often it has run on */
 	struct thread thread;
 };
 

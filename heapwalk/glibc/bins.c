@@ -5,6 +5,9 @@
  */
 #include "heapwalk/glibc/glibc.h"
 
+/* Set in the addresses of the second ring, to keep the two apart. */
+#define BY_SIZE UINT64_C(1)
+
 static uint64_t hash_link(uint64_t from, uint64_t to)
 {
 	return mix_u64(from * UINT64_C(0x9e3779b97f4a7c15) + to);
@@ -18,6 +21,14 @@ struct plumber_error *bins_add(struct glibc *glibc, struct bin_node node)
 		return NULL;
 	TRY(budget_charge(glibc->heap->budget, sizeof(node)));
 	return vec_push(&glibc->bins.nodes, node);
+}
+
+struct plumber_error *bins_add_by_size(struct glibc *glibc, struct bin_node node)
+{
+	if (!node.forward)
+		return NULL;
+	return bins_add(glibc, (struct bin_node){ node.chunk ^ BY_SIZE, node.forward ^ BY_SIZE,
+						  node.back ^ BY_SIZE });
 }
 
 static const struct bin_node *find_node(const struct bins *bins, uint64_t chunk)
@@ -46,14 +57,17 @@ static bool is_broken(const struct bins *bins, const struct bin_node *node, enum
 static struct plumber_error *blame(struct glibc *glibc, enum proof proof)
 {
 	vec_for_each(node, &glibc->bins.nodes) {
-		struct damage damage = { .address = node->chunk + CHUNK_HEADER,
+		const uint64_t ring = node->chunk & BY_SIZE;
+		const uint64_t links[] = { node->forward ^ ring, node->back ^ ring };
+		struct damage damage = { .address = (node->chunk ^ ring) + CHUNK_HEADER,
 					 .kind = DAMAGE_BROKEN_BIN,
-					 .written_size = 2 * WORD };
+					 .written_size = sizeof(links) };
+		const damage_vec *found = &glibc->heap->damage;
 
-		if (!is_broken(&glibc->bins, node, proof))
+		if (!is_broken(&glibc->bins, node, proof) ||
+		    (found->count && vec_last(found)->address == damage.address))
 			continue;
-		memcpy(damage.written, &node->forward, WORD);
-		memcpy(damage.written + WORD, &node->back, WORD);
+		memcpy(damage.written, links, sizeof(links));
 		TRY(report_damage(glibc, damage));
 	}
 	return NULL;

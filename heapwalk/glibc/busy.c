@@ -3,6 +3,7 @@
  * single-threaded programs take none. The program counter does: with no symbols, malloc is the
  * stretch of code that refers to main_arena and mp_.
  */
+#include <limits.h>
 #include <sys/syscall.h>
 
 #include "heapwalk/glibc/glibc.h"
@@ -14,8 +15,8 @@
 #define LARGEST_GAP (16 * KIB)
 /* For functions at either end that refer to neither. */
 #define MARGIN (3 * KIB)
-/* A return address on the stack may be stale, so it is not believed for ever. */
-#define DOUBTFUL_ROUNDS 24
+/* memcpy and the lock functions push at most two words. */
+#define LEAF_FRAME_WORDS 3
 #define IN_FLIGHT_STACK_WORDS 128
 
 struct cluster {
@@ -90,27 +91,28 @@ struct plumber_error *busy_find_code(struct glibc *glibc)
 	return NULL;
 }
 
+/* A return address on the stack may be stale, and the deeper it lies the likelier that is. */
 enum evidence {
 	NOT_INSIDE,
 	PERHAPS_INSIDE,
+	PROBABLY_INSIDE,
 	INSIDE
 };
 
-static bool called_from_malloc(const struct glibc *glibc, const struct thread *thread)
+static enum evidence weigh_callers(const struct glibc *glibc, const struct thread *thread)
 {
 	for (size_t i = 0; i < STACK_TIP_WORDS; i++)
 		if (range_has(glibc->malloc_code, thread->stack_tip[i]))
-			return true;
-	return range_empty(glibc->malloc_code);
+			return i < LEAF_FRAME_WORDS ? PROBABLY_INSIDE : PERHAPS_INSIDE;
+	return range_empty(glibc->malloc_code) ? PROBABLY_INSIDE : NOT_INSIDE;
 }
 
-static bool waits_for_arena(const struct glibc *glibc, const struct thread *thread)
+static bool uses_arena_lock(const struct glibc *glibc, const struct thread *thread)
 {
 	const uint64_t lock = thread->registers.rdi;
-	const bool contended = (uint32_t)thread->registers.rdx == 2;
 
-	return contended && (lock == glibc->main_arena ||
-			     (may_be_other_arena(lock) && called_from_malloc(glibc, thread)));
+	return lock == glibc->main_arena ||
+	       (may_be_other_arena(lock) && weigh_callers(glibc, thread) != NOT_INSIDE);
 }
 
 static enum evidence weigh(const struct glibc *glibc, const struct thread *thread)
@@ -120,29 +122,29 @@ static enum evidence weigh(const struct glibc *glibc, const struct thread *threa
 
 	switch (thread_syscall(thread)) {
 	case SYS_futex:
-		return waits_for_arena(glibc, thread) ? INSIDE : NOT_INSIDE;
+		return uses_arena_lock(glibc, thread) ? INSIDE : NOT_INSIDE;
 	case SYS_brk:
 	case SYS_mmap:
 	case SYS_mremap:
 	case SYS_munmap:
 	case SYS_mprotect:
 	case SYS_madvise:
-		return called_from_malloc(glibc, thread) ? INSIDE : NOT_INSIDE;
+		return weigh_callers(glibc, thread) != NOT_INSIDE ? INSIDE : NOT_INSIDE;
 	default:
 		if (thread_syscall(thread) >= 0)
 			return NOT_INSIDE;
 	}
-	if (range_has(glibc->malloc_code, thread->registers.rip) || range_empty(glibc->malloc_code))
-		return INSIDE;
-	return called_from_malloc(glibc, thread) ? PERHAPS_INSIDE : NOT_INSIDE;
+	return range_has(glibc->malloc_code, thread->registers.rip) ? INSIDE
+								    : weigh_callers(glibc, thread);
 }
 
 bool busy_thread(const struct glibc *glibc, const struct thread *thread, unsigned round)
 {
-	const bool sure = !range_empty(glibc->malloc_code);
-	const enum evidence evidence = weigh(glibc, thread);
+	static const unsigned patience[] = {
+		[PERHAPS_INSIDE] = 24, [PROBABLY_INSIDE] = 256, [INSIDE] = UINT_MAX
+	};
 
-	return (evidence == INSIDE && sure) || (evidence != NOT_INSIDE && round < DOUBTFUL_ROUNDS);
+	return round < patience[weigh(glibc, thread)];
 }
 
 static struct plumber_error *note_words(u64_vec *words, const void *bytes, size_t size)
@@ -161,7 +163,9 @@ struct plumber_error *busy_survey(struct glibc *glibc)
 		if (evidence == NOT_INSIDE)
 			continue;
 		/* What a thread crashed on inside malloc is damage, not work in progress. */
-		glibc->unsettled |= evidence == INSIDE && !thread->crashed;
+		glibc->unsettled |= evidence >= PROBABLY_INSIDE && !thread->crashed;
+		/* A thread that is emptying a fastbin or its tcache has the whole list in hand. */
+		glibc->lists_cut = true;
 
 		const size_t size = target_read(glibc->target, thread->registers.rsp - RED_ZONE,
 						stack, sizeof(stack));

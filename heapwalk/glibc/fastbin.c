@@ -26,7 +26,7 @@ struct plumber_error *fastbins_begin(struct glibc *glibc)
 				links->largest_chunk =
 					max_u64(links->largest_chunk, bin_chunk_size(bin));
 	/* The notes also tell which blocks may be on a list whose head is out of sight. */
-	if (glibc->lists_cut || glibc->unsettled)
+	if (glibc->lists_cut)
 		links->largest_chunk = LARGEST_CACHED_CHUNK;
 
 	vec_for_each(region, &glibc->heap->cells.regions)
@@ -56,11 +56,27 @@ struct list {
 	struct cell next;     /* where that leads; in no region if nowhere */
 };
 
-static struct plumber_error *cut(struct glibc *glibc, struct damage damage)
+/* The last block of a broken list may be its victim, or a live one that a bad link led to. */
+static struct plumber_error *cut(struct glibc *glibc, const struct list *list, struct damage damage)
 {
+	struct cells *cells = &glibc->heap->cells;
+	struct cell last;
+
 	glibc->lists_cut = true;
+	if (damage.kind == DAMAGE_BAD_FASTBIN_LINK && cells_find(cells, list->block, &last))
+		cells->kinds[last.number] = CELL_UNSURE;
 	/* Behind a bad size tag, links lead into what could not be walked. */
 	return damage.address ? report_damage(glibc, damage) : NULL;
+}
+
+/* The word was not noted, since it looks like no link. It is only shown, so a later look will do.
+ */
+static struct damage poisoned_link(const struct glibc *glibc, uint64_t block)
+{
+	struct damage damage = { .address = block, .kind = DAMAGE_BAD_FASTBIN_LINK };
+
+	damage.written_size = target_read(glibc->target, block, damage.written, WORD);
+	return damage;
 }
 
 /* Each link takes three dependent cache misses. These three steps each start one, and use one. */
@@ -97,19 +113,19 @@ static struct plumber_error *free_next(struct glibc *glibc, struct list *list)
 	uint8_t *kind = &glibc->heap->cells.kinds[next->number];
 
 	if (next->region && *kind == CELL_FOREIGN)
-		return cut(glibc, (struct damage){ 0 });
+		return cut(glibc, list, (struct damage){ 0 });
 	if (!next->region || !region_has_start(next->region, next->start) ||
 	    cell_end(next) - next->start != list->chunk_size)
-		return cut(glibc, damage_of_word(DAMAGE_BAD_FASTBIN_LINK, list->block, *word));
+		return cut(glibc, list,
+			   damage_of_word(DAMAGE_BAD_FASTBIN_LINK, list->block, *word));
 	if (*kind == CELL_FREE)
-		return cut(glibc,
+		return cut(glibc, list,
 			   (struct damage){ .address = next->start, .kind = DAMAGE_DOUBLE_FREE });
 
 	*kind = CELL_FREE;
-	if (!ranked_test(noted, next->number))
-		return cut(glibc, (struct damage){ .address = next->start,
-						   .kind = DAMAGE_BAD_FASTBIN_LINK });
 	list->block = next->start;
+	if (!ranked_test(noted, next->number))
+		return cut(glibc, list, poisoned_link(glibc, next->start));
 	list->word = &words[ranked_before(noted, next->number)];
 	__builtin_prefetch(list->word);
 	return NULL;
@@ -156,7 +172,7 @@ struct plumber_error *fastbins_apply(struct glibc *glibc)
 	vec_for_each(arena, &glibc->arenas)
 		TRY(follow_arena(glibc, arena));
 
-	if (glibc->lists_cut || glibc->unsettled)
+	if (glibc->lists_cut)
 		for (uint32_t number = 0; number < cells->count; number++)
 			if (ranked_test(noted, number) && cells->kinds[number] == CELL_USED)
 				cells->kinds[number] = CELL_UNSURE;

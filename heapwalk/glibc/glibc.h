@@ -58,8 +58,9 @@ struct walk {
 	uint64_t previous_size; /* of the chunk before, or 0 if it is no block */
 	uint64_t previous_tag;
 	struct bin_node previous;
-	enum cell_kind kind; /* for the blocks to come: unsure, once past damage */
-	bool lost_chunks;    /* in any region so far */
+	struct bin_node previous_by_size; /* its second pair of links, if it is large */
+	enum cell_kind kind;		  /* for the blocks to come: unsure, once past damage */
+	bool lost_chunks;		  /* in any region so far */
 };
 
 struct glibc {
@@ -85,7 +86,7 @@ struct glibc {
 	int64_t linking_votes; /* above zero for safe */
 	u64_vec tcaches;       /* their own blocks */
 	u64_vec tcached;       /* the blocks in them */
-	u64_vec in_flight;     /* what busy threads have in hand */
+	u64_vec in_flight; /* words that may address chunks which are on no list we could follow */
 	struct fast_links fast_links;
 	struct bins bins;
 	struct walk walk;
@@ -134,6 +135,8 @@ void fastbins_free(struct fast_links *links);
 
 /* bins.c */
 struct plumber_error *bins_add(struct glibc *glibc, struct bin_node node);
+/* A large bin has a second ring, through the first chunk of each size. */
+struct plumber_error *bins_add_by_size(struct glibc *glibc, struct bin_node node);
 struct plumber_error *bins_verify(struct glibc *glibc);
 
 /* walk.c */

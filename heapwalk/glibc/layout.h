@@ -19,6 +19,8 @@
 /* The largest that a fastbin or a default tcache holds. */
 #define LARGEST_CACHED_CHUNK UINT64_C(0x410)
 
+#define SMALLEST_LARGE_CHUNK UINT64_C(1024)
+
 #define PREV_INUSE UINT64_C(1)
 #define IS_MMAPPED UINT64_C(2)
 #define NON_MAIN_ARENA UINT64_C(4)

@@ -5,7 +5,7 @@
 #include "heapwalk/glibc/links.h"
 
 #define NEIGHBOURHOOD (6 * WORD)
-#define TLS_SEARCH_LIMIT (16 * MIB)
+#define TLS_SEARCH_LIMIT (256 * MIB)
 #define LIST_LIMIT (UINT16_MAX + 1)
 #define CACHED_LIMIT (1 << 24)
 #define CONVINCING_VOTES 32
@@ -52,8 +52,7 @@ static bool read_as(const struct glibc *glibc, uint64_t block, const struct tcac
 {
 	tcache->block = block;
 	tcache->layout = layout;
-	return layout->chunk_size && block % CHUNK_ALIGNMENT == 0 &&
-	       cells_region(&glibc->heap->cells, block) &&
+	return block % CHUNK_ALIGNMENT == 0 && cells_region(&glibc->heap->cells, block) &&
 	       target_read_all(glibc->target, block, tcache->bytes,
 			       layout->heads + layout->bin_count * WORD);
 }
@@ -75,26 +74,31 @@ static int count_lists(const struct glibc *glibc, const struct tcache *tcache)
 	return lists;
 }
 
+/* A remainder too small to split off stays with the chunk. Under a low threshold it is mmapped. */
+static bool may_hold(uint64_t tag, const struct tcache_layout *layout)
+{
+	return tag & IS_MMAPPED ? tag_size(tag) <= PAGE
+				: tag_size(tag) - layout->chunk_size < SMALLEST_CHUNK;
+}
+
 static void consider(const struct glibc *glibc, uint64_t block, uint64_t distance,
 		     struct slot *best)
 {
-	const struct tcache_layout *layout = tcache_layouts;
 	struct tcache tcache;
 	struct cached header;
 
 	if (!cached_read(glibc, block, &header))
 		return;
-	/* A remainder too small to split off stays with the chunk. */
-	while (layout->chunk_size && tag_size(header.tag) - layout->chunk_size >= SMALLEST_CHUNK)
-		layout++;
 	best->saw_stranger |= tag_size(header.tag) > TCACHE_SMALL_BINS * WORD;
-	if (!read_as(glibc, block, layout, &tcache))
-		return;
+	for (const struct tcache_layout *layout = tcache_layouts; layout->chunk_size; layout++) {
+		if (!may_hold(header.tag, layout) || !read_as(glibc, block, layout, &tcache))
+			continue;
 
-	/* A lone poisoned list is damage to report, not a reason to look elsewhere. */
-	const int lists = count_lists(glibc, &tcache);
-	if (lists >= -1 && (!best->distance || lists > best->lists))
-		*best = (struct slot){ distance, layout, lists, false };
+		/* A lone poisoned list is damage to report, not a reason to look elsewhere. */
+		const int lists = count_lists(glibc, &tcache);
+		if (lists >= -1 && (!best->distance || lists > best->lists))
+			*best = (struct slot){ distance, layout, lists, false };
+	}
 }
 
 static bool is_arena(const struct glibc *glibc, uint64_t address)
@@ -143,10 +147,27 @@ static struct plumber_error *report_cut(struct glibc *glibc, const struct stack 
 					uint64_t block, uint64_t word)
 {
 	glibc->lists_cut = true;
+	/* The last block may be the victim, or a live one that a bad link led to. */
+	if (glibc->tcached.count && *vec_last(&glibc->tcached) == block) {
+		glibc->tcached.count--;
+		TRY(vec_push(&glibc->in_flight, block - CHUNK_HEADER));
+	}
 	/* After a fork, the caches of the other threads stay as they were in mid-operation. */
 	return stack->thread
 		       ? report_damage(glibc, damage_of_word(DAMAGE_BAD_TCACHE_LINK, block, word))
 		       : NULL;
+}
+
+/* Leaves only the block that was freed twice on the list twice, to be reported. */
+static void end_at_first_repeat(u64_vec *blocks, size_t first, size_t on_cycle)
+{
+	size_t period = 1;
+
+	while (blocks->items[on_cycle + period] != blocks->items[on_cycle])
+		period++;
+	while (blocks->items[first] != blocks->items[first + period])
+		first++;
+	blocks->count = first + period + 1;
 }
 
 static struct plumber_error *follow_list(struct glibc *glibc, const struct stack *stack,
@@ -166,8 +187,9 @@ static struct plumber_error *follow_list(struct glibc *glibc, const struct stack
 		if (!fits_bin(cached.tag, bin) && length >= blocks_held(glibc, tcache, bin))
 			return report_cut(glibc, stack, previous, word);
 		TRY(vec_push(&glibc->tcached, block));
-		/* Floyd's test for a cycle. The block that is now there twice will be reported. */
+		/* Floyd's test for a cycle. */
 		if (length && block == glibc->tcached.items[first + length / 2]) {
+			end_at_first_repeat(&glibc->tcached, first, first + length / 2);
 			glibc->lists_cut = true;
 			return NULL;
 		}

@@ -1,14 +1,16 @@
 /*
- * Finding mp_, which is near main_arena. Its invariants are weak, so each place that keeps them
- * is scored: on its record of where the main heap starts, and on settings still at their defaults.
+ * Finding mp_, which is mostly near main_arena. Its invariants are weak, so each place that keeps
+ * them is scored: on its record of where the main heap starts, on totals that agree with each
+ * other, and on settings still at their defaults.
  */
 #include "heapwalk/glibc/glibc.h"
 
-#define SEARCH_RADIUS (8 * KIB)
+#define SEARCH_STEP (16 * KIB)
+#define BSS_SEARCH (256 * KIB)
 #define DEFAULT_TOP_PAD (128 * KIB)
 #define DEFAULT_ARENA_TEST 8
 #define DEFAULT_MMAP_MAX 65536
-#define CONVINCING_SCORE 3
+#define CONVINCING_SCORE 4
 
 static bool keeps_invariants(const uint8_t *bytes, const struct tuning_layout *layout)
 {
@@ -18,21 +20,48 @@ static bool keeps_invariants(const uint8_t *bytes, const struct tuning_layout *l
 	const uint64_t peak = load_u64(bytes + layout->mmapped_mem + WORD);
 
 	/* A thread may be between updating the count and the size. */
-	return fixed_threshold <= 1 && (size | peak) % PAGE == 0 && (size | peak) < ADDRESS_LIMIT &&
-	       count <= size / PAGE + 64 && load_u64(bytes + layout->sbrk_base) < ADDRESS_LIMIT;
+	return fixed_threshold <= 1 && (size | peak) % CHUNK_ALIGNMENT == 0 &&
+	       (size | peak) < ADDRESS_LIMIT && count <= size / PAGE + 64 &&
+	       load_u64(bytes + TUNING_ARENA_TEST) - 1 < UINT32_MAX &&
+	       load_u64(bytes + layout->sbrk_base) < ADDRESS_LIMIT;
+}
+
+static bool totals_agree(const uint8_t *bytes, const struct tuning_layout *layout)
+{
+	const uint32_t count = load_u32(bytes + layout->n_mmaps);
+	const uint32_t peak_count = load_u32(bytes + layout->n_mmaps + 8);
+	const uint64_t size = load_u64(bytes + layout->mmapped_mem);
+	const uint64_t peak = load_u64(bytes + layout->mmapped_mem + WORD);
+
+	return count <= peak_count && size <= peak && !peak_count == !peak &&
+	       (count ? size >= count * PAGE : !size || size % PAGE);
+}
+
+static bool starts_main_heap(const struct glibc *glibc, const struct arena *main, uint64_t base)
+{
+	const struct mapping *mapping = mappings_find(&glibc->target->mappings, base);
+	const uint64_t end = base + main->system_mem;
+	struct chunk_header first;
+
+	if (!main->system_mem)
+		return !base;
+	if (main->contiguous)
+		return end % PAGE == 0 && base <= main->top && main->top < end;
+	return mapping && mapping_is_anonymous(mapping) &&
+	       read_header(glibc, align_up(base, CHUNK_ALIGNMENT), &first) &&
+	       first.tag % CHUNK_ALIGNMENT == PREV_INUSE && first.tag <= main->system_mem + 1;
 }
 
 static int score(const struct glibc *glibc, const struct arena *main, const uint8_t *bytes,
 		 const struct tuning_layout *layout)
 {
-	const uint64_t base = load_u64(bytes + layout->sbrk_base);
-	const uint64_t end = base + main->system_mem;
-	const struct mapping *mapping = mappings_find(&glibc->target->mappings, base);
+	/* To change either of the last two settings is to fix the mmap threshold. */
+	const bool fixed_threshold = load_u32(bytes + layout->n_mmaps + 12);
 
-	return 2 * (main->contiguous && end % PAGE == 0 && base <= main->top && main->top < end) +
-	       (mapping && mapping_is_anonymous(mapping)) +
-	       (load_u64(bytes + TUNING_TOP_PAD) == DEFAULT_TOP_PAD) +
+	return 3 * starts_main_heap(glibc, main, load_u64(bytes + layout->sbrk_base)) +
+	       totals_agree(bytes, layout) + fixed_threshold +
 	       2 * (load_u64(bytes + TUNING_ARENA_TEST) == DEFAULT_ARENA_TEST) +
+	       (load_u64(bytes + TUNING_TOP_PAD) == DEFAULT_TOP_PAD) +
 	       2 * (load_u32(bytes + layout->n_mmaps + 4) == DEFAULT_MMAP_MAX);
 }
 
@@ -42,30 +71,26 @@ static struct tuning decode(const uint8_t *bytes, uint64_t address,
 	const uint8_t *sbrk_base = bytes + layout->sbrk_base;
 	const uint64_t tcache_bins = load_u64(sbrk_base + WORD);
 	const uint64_t tcache_bytes = load_u64(sbrk_base + 2 * WORD);
+	const uint64_t tcache_limit = load_u64(sbrk_base + 3 * WORD);
 
 	return (struct tuning){
 		.range = { address, address + layout->sbrk_base + WORD },
 		.mmapped_count = load_u32(bytes + layout->n_mmaps),
 		.mmapped_bytes = load_u64(bytes + layout->mmapped_mem),
 		.sbrk_base = load_u64(sbrk_base),
-		.tcache_limit = load_u64(sbrk_base + 3 * WORD),
-		.has_tcache = tcache_bins - 1 < UINT8_MAX && tcache_bytes > tcache_bins &&
-			      tcache_bytes < GIB,
+		.tcache_limit = tcache_limit,
+		.has_tcache = tcache_bins - 1 < UINT8_MAX && tcache_bytes < GIB &&
+			      tcache_limit <= UINT16_MAX,
 	};
 }
 
-bool tuning_find(const struct glibc *glibc, const struct arena *main, struct tuning *tuning)
+/* Returns the best score, if that beats `best`. */
+static int search(const struct glibc *glibc, const struct arena *main, uint64_t start, int best,
+		  struct tuning *tuning)
 {
-	const struct mapping *data = mappings_find(&glibc->target->mappings, main->address);
-	uint8_t bytes[2 * SEARCH_RADIUS];
-	int best = CONVINCING_SCORE;
-
-	if (!data)
-		return false;
-
-	const uint64_t start =
-		main->address - min_u64(main->address - data->range.start, SEARCH_RADIUS);
+	uint8_t bytes[SEARCH_STEP + TUNING_SIZE_LIMIT];
 	const size_t size = target_read(glibc->target, start, bytes, sizeof(bytes));
+
 	for (size_t offset = 0; offset + TUNING_SIZE_LIMIT <= size; offset += WORD) {
 		for (const struct tuning_layout *layout = tuning_layouts; layout->n_mmaps;
 		     layout++) {
@@ -79,5 +104,25 @@ bool tuning_find(const struct glibc *glibc, const struct arena *main, struct tun
 			}
 		}
 	}
+	return best;
+}
+
+bool tuning_find(const struct glibc *glibc, const struct arena *main, struct tuning *tuning)
+{
+	const struct mapping *data = mappings_find(&glibc->target->mappings, main->address);
+
+	if (!data)
+		return false;
+
+	const uint64_t near =
+		main->address - min_u64(main->address - data->range.start, SEARCH_STEP / 2);
+	int best = search(glibc, main, near, CONVINCING_SCORE, tuning);
+	if (best > CONVINCING_SCORE)
+		return true;
+
+	/* Until 2.14 it is in the bss, and libc's comes last even in a static program. */
+	const uint64_t end = align_down(glibc->libc.end, WORD);
+	for (uint64_t at = end - min_u64(end - near, BSS_SEARCH); at < end; at += SEARCH_STEP)
+		best = search(glibc, main, at, best, tuning);
 	return best > CONVINCING_SCORE;
 }

@@ -5,23 +5,43 @@
  */
 #include "heapwalk/glibc/chain.h"
 
+#define LARGEST_ALIGNMENT GIB
+
 struct hunt {
 	struct glibc *glibc;
 	const struct arena *main;
 	range_vec taken; /* found in this pass */
 	uint64_t mmapped_count, mmapped_bytes;
-	uint64_t scattered_bytes;
+	bool saw_short_size;
+	uint64_t scattered_bytes, gap_bytes;
 };
 
 static bool mmapped_all_found(const struct hunt *hunt)
 {
 	return hunt->mmapped_count == hunt->glibc->tuning.mmapped_count &&
-	       hunt->mmapped_bytes == hunt->glibc->tuning.mmapped_bytes;
+	       hunt->mmapped_bytes == align_down(hunt->glibc->tuning.mmapped_bytes, PAGE);
+}
+
+/* Where sizes leave out 16 bytes, every mremap adds that much to glibc's total, for good. */
+static bool mmapped_accounted_for(const struct hunt *hunt)
+{
+	const struct tuning *tuning = &hunt->glibc->tuning;
+
+	return mmapped_all_found(hunt) || (hunt->mmapped_count == tuning->mmapped_count &&
+					   hunt->mmapped_bytes < tuning->mmapped_bytes &&
+					   (hunt->saw_short_size || !tuning->mmapped_count));
 }
 
 static bool scattered_all_found(const struct hunt *hunt)
 {
 	return hunt->main->contiguous || hunt->scattered_bytes == hunt->main->system_mem;
+}
+
+/* glibc counts foreign gaps as its own only until brk first fails. */
+static bool scattered_accounted_for(const struct hunt *hunt)
+{
+	return hunt->main->contiguous ||
+	       hunt->scattered_bytes - hunt->main->system_mem <= hunt->gap_bytes;
 }
 
 /* From 2.43 the size leaves out the mapping's last 16 bytes, and bit 0 before it is a flag. */
@@ -36,38 +56,55 @@ static uint64_t mapping_size(struct chunk_header header, uint64_t offset)
 	return size % PAGE == 0 || size % PAGE == PAGE - CHUNK_HEADER ? align_up(size, PAGE) : 0;
 }
 
-/* memalign leaves the first header in place, and puts the real one just before its block. */
-static uint64_t find_real_header(const struct glibc *glibc, uint64_t base,
+/* Where the written bytes of `range` first differ from `filler`, or else 0. */
+static uint64_t skip_filler(struct plumber_target *target, struct range range,
+			    struct chunk_header filler)
+{
+	struct chunk_header units[16 * KIB / CHUNK_HEADER];
+	const struct range *run;
+
+	for (uint64_t at = range.start;
+	     (run = ranges_from(&target->content.written, at)) && !target_overdue(target);) {
+		at = max_u64(at, align_down(run->start, CHUNK_HEADER));
+		if (at >= range.end)
+			break;
+
+		/* Most blocks differ at once. */
+		const size_t wanted = at == range.start ? PAGE - at % PAGE : sizeof(units);
+		const size_t size = target_read(target, at, units, min_u64(range.end - at, wanted));
+		if (size < CHUNK_HEADER)
+			break;
+		for (size_t i = 0; i < size / CHUNK_HEADER; i++, at += CHUNK_HEADER)
+			if (memcmp(&units[i], &filler, sizeof(filler)) != 0)
+				return at;
+	}
+	return 0;
+}
+
+/*
+ * memalign leaves the first header in place, and puts the real one just before its block. That
+ * need not be aligned once mremap has moved it, but between the two lie only zeros, or the byte
+ * that M_PERTURB fills blocks with.
+ */
+static uint64_t find_real_header(const struct glibc *glibc, struct range memory,
 				 struct chunk_header *header)
 {
-	const uint64_t size = tag_size(header->tag);
-	uint8_t page[PAGE];
-	uint64_t tried = 0;
+	const uint64_t reach = min_u64(tag_size(header->tag), LARGEST_ALIGNMENT);
+	uint64_t chunk = memory.start + CHUNK_HEADER;
+	struct chunk_header inner;
 
-	if (!target_read_all(glibc->target, base, page, sizeof(page)))
-		return base;
-	for (uint64_t alignment = SMALLEST_CHUNK; alignment < size; alignment *= 2) {
-		const uint64_t offset =
-			align_up(base + CHUNK_HEADER + WORD, alignment) - CHUNK_HEADER - base;
-		/* Most versions move on if what they skip is too small to be a chunk. */
-		const uint64_t offsets[] = { offset,
-					     offset < SMALLEST_CHUNK ? offset + alignment : 0 };
+	if (!read_header(glibc, chunk, &inner))
+		return memory.start;
+	if (!mapping_size(inner, CHUNK_HEADER)) {
+		const struct range rest = { chunk, min_u64(memory.end, memory.start + reach) };
 
-		for (size_t i = 0; offset != tried && i < ARRAY_SIZE(offsets) && offsets[i]; i++) {
-			struct chunk_header inner = { 0 };
-
-			if (offsets[i] < PAGE)
-				memcpy(&inner, page + offsets[i], sizeof(inner));
-			else if (offsets[i] < size)
-				read_header(glibc, base + offsets[i], &inner);
-			if (mapping_size(inner, offsets[i])) {
-				*header = inner;
-				return base + offsets[i];
-			}
-		}
-		tried = offset < SMALLEST_CHUNK ? 0 : offset;
+		chunk = skip_filler(glibc->target, rest, inner);
+		if (!chunk || !read_header(glibc, chunk, &inner) ||
+		    !mapping_size(inner, chunk - memory.start))
+			return memory.start;
 	}
-	return base;
+	*header = inner;
+	return chunk;
 }
 
 static struct plumber_error *try_mmapped(struct hunt *hunt, uint64_t base,
@@ -76,7 +113,8 @@ static struct plumber_error *try_mmapped(struct hunt *hunt, uint64_t base,
 	if (mmapped_all_found(hunt) || !mapping_size(header, 0))
 		return NULL;
 
-	const uint64_t chunk = find_real_header(hunt->glibc, base, &header);
+	const uint64_t chunk =
+		find_real_header(hunt->glibc, (struct range){ base, limit }, &header);
 	const uint64_t size = mapping_size(header, chunk - base);
 	if (size > limit - base)
 		return NULL;
@@ -86,6 +124,7 @@ static struct plumber_error *try_mmapped(struct hunt *hunt, uint64_t base,
 	*end = base + size;
 	hunt->mmapped_count++;
 	hunt->mmapped_bytes += size;
+	hunt->saw_short_size |= chunk_end != *end;
 	return vec_push(&hunt->glibc->heap->cells.regions,
 			(struct region){
 				.range = { chunk + CHUNK_HEADER, min_u64(chunk_end + WORD, *end) },
@@ -137,6 +176,7 @@ static struct plumber_error *take_break_stretch(struct hunt *hunt, const range_v
 
 		if (!more.first)
 			break;
+		hunt->gap_bytes += more.first - (whole.last + FENCEPOST);
 		whole.last = more.last;
 	}
 	TRY(add_stretch(hunt, base, whole, limit, &end));
@@ -233,10 +273,10 @@ struct plumber_error *unlisted_survey(struct glibc *glibc)
 	struct plumber_error *error = search_all(&hunt);
 	vec_free(&hunt.taken);
 	TRY(error);
-	if (!scattered_all_found(&hunt))
+	if (!scattered_accounted_for(&hunt))
 		TRY(report_unaccounted(glibc, "its main arena", hunt.main->system_mem,
 				       hunt.scattered_bytes));
-	if (mmapped_all_found(&hunt))
+	if (mmapped_accounted_for(&hunt))
 		return NULL;
 
 	/* Any of those found may be a mere likeness, in memory that is really a root. */

@@ -149,6 +149,8 @@ static struct plumber_error *settle_as_free(struct glibc *glibc, const struct wi
 
 	cells->kinds[cells->count - 1] = CELL_FREE;
 	window_drop(window, walk->previous.chunk + CHUNK_HEADER, walk->chunk + CHUNK_HEADER);
+	if (walk->previous_size >= SMALLEST_LARGE_CHUNK)
+		TRY(bins_add_by_size(glibc, walk->previous_by_size));
 	return bins_add(glibc, walk->previous);
 }
 
@@ -176,6 +178,9 @@ static inline void open_chunk(struct glibc *glibc, const struct region *region,
 	cells_note_cookies(cells, number, block, size - WORD, REQUEST_SLACK);
 	if (size <= glibc->fast_links.largest_chunk)
 		note_if_linked(glibc, number, chunk + CHUNK_HEADER, node.forward);
+	if (size >= SMALLEST_LARGE_CHUNK)
+		walk->previous_by_size = (struct bin_node){ chunk, load_u64(block + 2 * WORD),
+							    load_u64(block + 3 * WORD) };
 	walk->previous = node;
 	walk->previous_size = size;
 	walk->previous_tag = tag;
