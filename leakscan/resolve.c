@@ -111,6 +111,30 @@ static void resolve_spans(void *context, size_t task, unsigned worker)
 	progress_advance(scan->options.progress, count);
 }
 
+/*
+ * The kernel merges neighbouring mappings, so the first mmapped block usually runs straight into
+ * the dynamic loader's memory. A pointer there to its own start is none to the end of the block.
+ */
+static void drop_own_starts(const struct plumber_scan *scan, const struct region *region)
+{
+	const struct graph *graph = &scan->graph;
+	const struct mapping *next = mappings_find(&scan->target->mappings, region->range.end);
+	const uint64_t past_end =
+		link_bits(link_to_cell(region->first_cell, LINK_PAST_END, LINK_FAR_OFFSET));
+
+	for (size_t i = vec_count_upto(&graph->spans, region->range.end - 1);
+	     next && i < graph->spans.count; i++) {
+		const struct span *span = &graph->spans.items[i];
+		const struct links links = links_of_span(graph, span);
+
+		if (span->role == SPAN_HEAP || span->range.start >= next->range.end)
+			break;
+		for (struct link *link = links.first; link < links.end; link++)
+			if (link_bits(*link) == past_end)
+				*link = link_pack(region->range.end);
+	}
+}
+
 struct plumber_error *resolve_run(struct plumber_scan *scan)
 {
 	struct graph *graph = &scan->graph;
@@ -137,6 +161,9 @@ struct plumber_error *resolve_run(struct plumber_scan *scan)
 	     cell < cells->count; cell++)
 		graph->first_link[cell] = graph->link_count;
 
+	vec_for_each(region, &cells->regions)
+		if (region->shift == SOLE_CELL_SHIFT && !region->abuts_mapping)
+			drop_own_starts(scan, region);
 	vec_for_each(root, &graph->loose_roots) {
 		resolve_links(cells, (struct links){ &root->link, &root->link + 1 });
 		if (root->firm && link_is_to_cell(root->link) &&

@@ -33,6 +33,7 @@ static void glibc_free(void *state)
 	vec_free(&glibc->tops);
 	vec_free(&glibc->tcaches);
 	vec_free(&glibc->tcached);
+	vec_free(&glibc->cut_at);
 	vec_free(&glibc->in_flight);
 	vec_free(&glibc->bins.nodes);
 	fastbins_free(&glibc->fast_links);

@@ -86,7 +86,8 @@ struct glibc {
 	int64_t linking_votes; /* above zero for safe */
 	u64_vec tcaches;       /* their own blocks */
 	u64_vec tcached;       /* the blocks in them */
-	u64_vec in_flight; /* words that may address chunks which are on no list we could follow */
+	u64_vec cut_at;	       /* the last block of each list that broke off */
+	u64_vec in_flight;     /* what busy threads have in hand */
 	struct fast_links fast_links;
 	struct bins bins;
 	struct walk walk;

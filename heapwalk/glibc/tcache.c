@@ -111,36 +111,50 @@ static bool is_arena(const struct glibc *glibc, uint64_t address)
 	return false;
 }
 
-static struct plumber_error *search_tls(const struct glibc *glibc, const struct stack *stack,
-					struct slot *best)
+/* How far below a descriptor the first word is that names an arena, or else `limit`. */
+static uint64_t first_arena_below(const struct glibc *glibc, const struct stack *stack,
+				  uint64_t limit)
 {
-	const uint64_t wanted =
-		min_u64(stack->descriptor - stack->tls.start + PAGE, TLS_SEARCH_LIMIT);
-	const struct mapping *mapping =
-		mappings_find(&glibc->target->mappings, stack->descriptor - 1);
+	const uint64_t reach = min_u64(stack->descriptor - stack->tls.start + PAGE, limit);
+	uint8_t page[PAGE];
 
-	if (!mapping)
-		return NULL;
+	for (uint64_t distance = WORD; distance < reach; distance += WORD) {
+		const uint64_t at = stack->descriptor - distance;
+		const bool new_page = distance == WORD || at % PAGE >= PAGE - WORD;
 
-	const size_t size =
-		align_down(min_u64(wanted, stack->descriptor - mapping->range.start), WORD);
-	AUTO_FREE uint8_t *tls = malloc(size + 1);
-	if (!tls)
-		return error_no_memory();
-	if (!target_read_all(glibc->target, stack->descriptor - size, tls, size))
-		return NULL;
-
-	/* Going down, the first such word is the variable. Further on lie the thread's frames. */
-	for (size_t at = size; at;) {
-		at -= WORD;
-		if (!is_arena(glibc, load_u64(tls + at)))
-			continue;
-		for (size_t near = at - min_u64(at, NEIGHBOURHOOD);
-		     near <= at + NEIGHBOURHOOD && near < size; near += WORD)
-			consider(glibc, load_u64(tls + near), size - near, best);
-		break;
+		if (new_page && !target_read_all(glibc->target, align_down(at, PAGE), page, PAGE))
+			break;
+		if (is_arena(glibc, load_u64(page + align_down(at % PAGE, WORD))))
+			return distance;
 	}
-	return NULL;
+	return limit;
+}
+
+static struct slot find_slot(const struct glibc *glibc, const stack_vec *stacks)
+{
+	uint64_t arena = TLS_SEARCH_LIMIT;
+	struct slot best = { 0 };
+
+	/* The nearest is the variable. In a thread with no arena, the search runs on into frames.
+	 */
+	vec_for_each(stack, stacks)
+		if (stack->descriptor && !target_overdue(glibc->target))
+			arena = first_arena_below(glibc, stack, arena);
+
+	vec_for_each(stack, stacks) {
+		if (arena == TLS_SEARCH_LIMIT || best.lists > 0)
+			break;
+		for (uint64_t distance = arena + NEIGHBOURHOOD;
+		     stack->descriptor && distance && distance + NEIGHBOURHOOD >= arena;
+		     distance -= WORD) {
+			uint64_t block;
+
+			if (target_read_all(glibc->target, stack->descriptor - distance, &block,
+					    WORD))
+				consider(glibc, block, distance, &best);
+		}
+	}
+	return best;
 }
 
 static struct plumber_error *report_cut(struct glibc *glibc, const struct stack *stack,
@@ -148,10 +162,8 @@ static struct plumber_error *report_cut(struct glibc *glibc, const struct stack 
 {
 	glibc->lists_cut = true;
 	/* The last block may be the victim, or a live one that a bad link led to. */
-	if (glibc->tcached.count && *vec_last(&glibc->tcached) == block) {
-		glibc->tcached.count--;
-		TRY(vec_push(&glibc->in_flight, block - CHUNK_HEADER));
-	}
+	if (glibc->tcached.count && *vec_last(&glibc->tcached) == block)
+		TRY(vec_push(&glibc->cut_at, block));
 	/* After a fork, the caches of the other threads stay as they were in mid-operation. */
 	return stack->thread
 		       ? report_damage(glibc, damage_of_word(DAMAGE_BAD_TCACHE_LINK, block, word))
@@ -240,12 +252,10 @@ static bool is_known(const struct glibc *glibc, uint64_t block)
 
 struct plumber_error *tcaches_survey(struct glibc *glibc, const stack_vec *stacks)
 {
-	struct slot slot = { 0 };
+	const struct slot slot =
+		glibc->tuning.has_tcache ? find_slot(glibc, stacks) : (struct slot){ 0 };
 	struct tcache tcache;
 
-	vec_for_each(stack, stacks)
-		if (stack->descriptor && slot.lists <= 0 && glibc->tuning.has_tcache)
-			TRY(search_tls(glibc, stack, &slot));
 	if (!slot.distance && slot.saw_stranger && !glibc->partial)
 		return error_new(ERROR_UNKNOWN_LAYOUT,
 				 "glibc's thread caches are destroyed, or of a layout that plumber "
@@ -285,5 +295,8 @@ struct plumber_error *tcaches_apply(struct glibc *glibc)
 		}
 		cells->kinds[cell.number] = CELL_FREE;
 	}
+	vec_for_each(block, &glibc->cut_at)
+		if (cells_find(cells, *block, &cell) && cells->kinds[cell.number] == CELL_FREE)
+			cells->kinds[cell.number] = CELL_UNSURE;
 	return NULL;
 }
