@@ -1,6 +1,7 @@
 /*
  * Each thread's cache of freed blocks. Its address is in a thread-local variable, at the same
- * distance below every thread's descriptor, and next to the one that names the thread's arena.
+ * distance below every thread's descriptor, and mostly next to the one that names the thread's
+ * arena.
  */
 #include "heapwalk/glibc/links.h"
 
@@ -70,6 +71,8 @@ static int count_lists(const struct glibc *glibc, const struct tcache *tcache)
 						 fits_bin(first.tag, bin)
 					 ? 1
 					 : -1;
+		else
+			lists -= blocks_held(glibc, tcache, bin) != 0;
 	}
 	return lists;
 }
@@ -111,50 +114,78 @@ static bool is_arena(const struct glibc *glibc, uint64_t address)
 	return false;
 }
 
-/* How far below a descriptor the first word is that names an arena, or else `limit`. */
-static uint64_t first_arena_below(const struct glibc *glibc, const struct stack *stack,
-				  uint64_t limit)
+struct tls_reader {
+	struct plumber_target *target;
+	uint64_t descriptor;
+	uint64_t page; /* the one in `bytes` */
+	uint8_t bytes[PAGE];
+};
+
+static bool read_tls(struct tls_reader *reader, uint64_t distance, uint64_t *word)
 {
-	const uint64_t reach = min_u64(stack->descriptor - stack->tls.start + PAGE, limit);
-	uint8_t page[PAGE];
+	const uint64_t at = align_down(reader->descriptor - distance, WORD);
+	const uint64_t page = align_down(at, PAGE);
 
-	for (uint64_t distance = WORD; distance < reach; distance += WORD) {
-		const uint64_t at = stack->descriptor - distance;
-		const bool new_page = distance == WORD || at % PAGE >= PAGE - WORD;
+	if (!reader->descriptor || !page ||
+	    (page != reader->page && (target_overdue(reader->target) ||
+				      !target_read_all(reader->target, page, reader->bytes, PAGE))))
+		return false;
+	reader->page = page;
+	*word = load_u64(reader->bytes + at % PAGE);
+	return true;
+}
 
-		if (new_page && !target_read_all(glibc->target, align_down(at, PAGE), page, PAGE))
-			break;
-		if (is_arena(glibc, load_u64(page + align_down(at % PAGE, WORD))))
-			return distance;
+/* The nearest in any thread is the variable: in one with no arena, the search runs into frames. */
+static uint64_t find_arena_variable(const struct glibc *glibc, const stack_vec *stacks)
+{
+	uint64_t nearest = TLS_SEARCH_LIMIT, word;
+
+	vec_for_each(stack, stacks) {
+		struct tls_reader reader = { glibc->target, stack->descriptor, 0, { 0 } };
+		const uint64_t reach = stack->descriptor - stack->tls.start + PAGE;
+
+		for (uint64_t distance = WORD;
+		     distance < min_u64(reach, nearest) && read_tls(&reader, distance, &word);
+		     distance += WORD)
+			if (is_arena(glibc, word))
+				nearest = distance;
 	}
-	return limit;
+	return nearest == TLS_SEARCH_LIMIT ? 0 : nearest;
+}
+
+static void search_tls(const struct glibc *glibc, const stack_vec *stacks, struct range distances,
+		       struct slot *best)
+{
+	uint64_t word;
+
+	vec_for_each(stack, stacks) {
+		struct tls_reader reader = { glibc->target, stack->descriptor, 0, { 0 } };
+
+		if (best->lists > 0)
+			break;
+		for (uint64_t distance = distances.start;
+		     distance <= distances.end && read_tls(&reader, distance, &word);
+		     distance += WORD)
+			consider(glibc, word, distance, best);
+	}
 }
 
 static struct slot find_slot(const struct glibc *glibc, const stack_vec *stacks)
 {
-	uint64_t arena = TLS_SEARCH_LIMIT;
-	struct slot best = { 0 };
+	const uint64_t arena = glibc->tuning.has_tcache ? find_arena_variable(glibc, stacks) : 0;
+	const struct module *libc = modules_find(&glibc->target->modules, glibc->main_arena);
 
-	/* The nearest is the variable. In a thread with no arena, the search runs on into frames.
-	 */
-	vec_for_each(stack, stacks)
-		if (stack->descriptor && !target_overdue(glibc->target))
-			arena = first_arena_below(glibc, stack, arena);
+	if (!arena)
+		return (struct slot){ 0 };
 
-	vec_for_each(stack, stacks) {
-		if (arena == TLS_SEARCH_LIMIT || best.lists > 0)
-			break;
-		for (uint64_t distance = arena + NEIGHBOURHOOD;
-		     stack->descriptor && distance && distance + NEIGHBOURHOOD >= arena;
-		     distance -= WORD) {
-			uint64_t block;
-
-			if (target_read_all(glibc->target, stack->descriptor - distance, &block,
-					    WORD))
-				consider(glibc, block, distance, &best);
-		}
-	}
-	return best;
+	const struct range near = { arena - min_u64(arena - WORD, NEIGHBOURHOOD),
+				    arena + NEIGHBOURHOOD };
+	struct slot slot = { 0 };
+	search_tls(glibc, stacks, near, &slot);
+	/* From 2.43 it has an initial value, so a static program's own variables come between. */
+	if (!slot.distance && libc && libc == target_main_module(glibc->target))
+		search_tls(glibc, stacks, (struct range){ near.end, libc->tls_size }, &slot);
+	return slot;
 }
 
 static struct plumber_error *report_cut(struct glibc *glibc, const struct stack *stack,
@@ -252,11 +283,10 @@ static bool is_known(const struct glibc *glibc, uint64_t block)
 
 struct plumber_error *tcaches_survey(struct glibc *glibc, const stack_vec *stacks)
 {
-	const struct slot slot =
-		glibc->tuning.has_tcache ? find_slot(glibc, stacks) : (struct slot){ 0 };
+	const struct slot slot = find_slot(glibc, stacks);
 	struct tcache tcache;
 
-	if (!slot.distance && slot.saw_stranger && !glibc->partial)
+	if (!slot.distance && slot.saw_stranger && glibc->tuning.tcache_limit && !glibc->partial)
 		return error_new(ERROR_UNKNOWN_LAYOUT,
 				 "glibc's thread caches are destroyed, or of a layout that plumber "
 				 "does not know; plumber reads glibc 2.12 to 2.44");
