@@ -139,4 +139,7 @@ class Libc:
         if not static:
             flags.append(f"-Wl,--dynamic-linker={self.runtime / LOADER},-rpath,{self.runtime},"
                          "--disable-new-dtags")
+        elif tuple(map(int, self.version.split("."))) < (2, 35):
+            # The host's libgcc may want this, to unwind code that no static program has.
+            flags.append("-Wl,--defsym=_dl_find_object=abort")
         return flags

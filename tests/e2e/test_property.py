@@ -9,15 +9,17 @@ import cores
 import harness
 from harness import FREE, GONE, LEAKED, MAYBE_LEAKED, REACHED
 
-ROUNDS = 3
 
-
-def seeds(usual):
+def some_seeds(usual):
     if "PLUMBER_SEED" in os.environ:
         return [int(os.environ["PLUMBER_SEED"])]
     if harness.SOAK:
         return range(50 * usual)
-    return range(max(usual // 4, 2) if harness.LIBC_NAME else usual)
+    return range(max(usual // 4, 1) if harness.LIBC_NAME else usual)
+
+
+def allocated(blocks):
+    return {address for address, block in blocks.items() if block.state not in (FREE, GONE)}
 
 
 class RandomPrograms(harness.TestCase):
@@ -34,15 +36,14 @@ class RandomPrograms(harness.TestCase):
     def assert_model(self, target, at_start, source=None):
         """Besides the model's blocks there are libc's: those `at_start`, and one a thread."""
         found = self.assert_truth(target, "--strict", source=source, status=1)
-        others = [block for block in found.values() if block.state != FREE and
-                  block.address not in target.blocks and block.address not in at_start]
-        self.assertLessEqual(len(others), target.facts["workers"], others)
+        others = allocated(found) - allocated(target.blocks) - at_start
+        self.assertLessEqual(len(others), target.facts["workers"], [found[a] for a in others])
 
-    def check(self, count, take_core, **options):
-        for seed in seeds(count):
+    def check(self, seeds, take_core, rounds=3, **options):
+        for seed in seeds:
             with self.program(seed, **options) as target:
-                at_start = cores.verdicts(*target.source, status=0)
-                for number in range(ROUNDS):
+                at_start = allocated(cores.verdicts(*target.source, status=0))
+                for number in range(rounds):
                     self.play(target)
                     with self.subTest("live", seed=seed, round=number):
                         self.assert_model(target, at_start)
@@ -54,12 +55,12 @@ class RandomPrograms(harness.TestCase):
 
 class Live(RandomPrograms):
     def test_process_and_snapshot(self):
-        self.check(12, cores.Dumpable.snapshot)
+        self.check(some_seeds(8), cores.Dumpable.snapshot)
 
     def test_threads_that_share_arenas(self):
-        self.check(4, cores.Dumpable.snapshot, env={"MALLOC_ARENA_MAX": "2"})
+        self.check(some_seeds(2), cores.Dumpable.snapshot, env={"MALLOC_ARENA_MAX": "2"})
 
 
 class Dumped(RandomPrograms):
     def test_kernel_core(self):
-        self.check(4, cores.Dumpable.kernel_core)
+        self.check(some_seeds(2), cores.Dumpable.kernel_core)

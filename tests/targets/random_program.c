@@ -347,6 +347,7 @@ int main(int argc, char **argv)
 	/* For some seeds it stays low. For the others the first mmapped block freed raises it. */
 	if (seed % 2)
 		mallopt(M_MMAP_THRESHOLD, 128 * KIB);
+	free(malloc(1)); /* which sets malloc up */
 	truth_fact("workers", WORKERS);
 	truth_serve(NULL, obey);
 }

@@ -1,0 +1,91 @@
+/* Rearranges one of malloc's structures, as a later glibc might, and never calls it again. */
+#include <gnu/libc-version.h>
+
+#include "tests/targets/scenario.h"
+
+enum {
+	BIN_WORDS = 2 * 127,
+	WORDS_AFTER_BINS = 7,
+	SETTINGS_WORDS = 14,
+	NEARBY_WORDS = 256,
+	TLS_WORDS = 32,
+	ODD_TOP_PAD = 0x2a5a0
+};
+
+static void state_version(void)
+{
+	char *dot;
+
+	truth_fact("major", strtol(gnu_get_libc_version(), &dot, 10));
+	truth_fact("minor", strtol(dot + 1, NULL, 10));
+}
+
+/* A chunk alone in a bin links to that bin's head, which is taken for a chunk too. */
+static uintptr_t *find_bins(void)
+{
+	free(malloc(1));
+
+	uintptr_t **freed = malloc(LARGE);
+	alloc_lost(LARGE);
+	free(freed);
+
+	uintptr_t *bin = freed[0] + 2; /* NOLINT(clang-analyzer-unix.Malloc) */
+	while (bin[-2] == (uintptr_t)(bin - 4))
+		bin -= 2;
+	/* Some versions skip the unsorted bin, which is the first. Empty bins link to themselves.
+	 */
+	return bin;
+}
+
+static void shorten_arena(void)
+{
+	uintptr_t *after_bins = find_bins() + BIN_WORDS;
+
+	memmove(after_bins, after_bins + 1, WORDS_AFTER_BINS * sizeof(*after_bins));
+}
+
+/* Turns mp_ back to front. */
+static void reverse_settings(void)
+{
+	REQUIRE(mallopt(M_TOP_PAD, ODD_TOP_PAD));
+
+	uintptr_t *top_pad = find_bins() - NEARBY_WORDS;
+	while (*top_pad != ODD_TOP_PAD)
+		top_pad++;
+	for (uintptr_t *low = top_pad, *high = low + SETTINGS_WORDS - 1; low < high;
+	     low++, high--) {
+		const uintptr_t word = *low;
+
+		*low = *high;
+		*high = word;
+	}
+}
+
+/* A tcache is the only large block that malloc's thread-local variables point to. */
+static void enlarge_tcache(void)
+{
+	char **tls = (char **)pthread_self(); /* NOLINT(performance-no-int-to-ptr) */
+	char *larger = truth_clear(malloc(LARGE));
+
+	free(malloc(SMALL));
+	alloc_lost(LARGE);
+	for (char **word = tls - TLS_WORDS; word < tls; word++) {
+		if (*word > larger - LARGE && *word < larger + 2 * LARGE &&
+		    malloc_usable_size(*word) > 512) {
+			*word = larger;
+			truth_fact("tcache", true);
+		}
+	}
+}
+
+int main(int argc, char **argv)
+{
+	static const struct scenario scenarios[] = {
+		{ "version", state_version },
+		{ "arena", shorten_arena },
+		{ "settings", reverse_settings },
+		{ "tcache", enlarge_tcache },
+	};
+
+	scenario_run(argv, scenarios, COUNT_OF(scenarios), NULL);
+}
