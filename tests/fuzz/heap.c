@@ -7,6 +7,8 @@
 #define KIND_SHIFT 56
 #define MAPPING_LIMIT 64
 #define MAPPING_SIZE_LIMIT (256 * MIB)
+/* Zeros cost an input nothing here, but a module's are all searched. */
+#define FILE_SIZE_LIMIT (64 * KIB)
 #define THREAD_LIMIT 8
 
 /* The top byte of a key. Sorted by key, the words come first. */
@@ -99,8 +101,10 @@ static struct plumber_error *add_mapping(mapping_vec *mappings, uint64_t start_a
 {
 	const struct mapping *previous = mappings->count ? vec_last(mappings) : NULL;
 	const uint64_t start = align_down(start_and_flags, PAGE);
+	const uint64_t limit =
+		start_and_flags & MAPPING_FILE ? FILE_SIZE_LIMIT : MAPPING_SIZE_LIMIT;
 	struct mapping mapping = {
-		.range = { start, start + align_down(size % MAPPING_SIZE_LIMIT, PAGE) },
+		.range = { start, start + align_down(min_u64(size, limit), PAGE) },
 		.flags = (uint32_t)(start_and_flags % PAGE),
 		.offset = previous && (previous->flags & MAPPING_FILE) ? PAGE : 0,
 	};

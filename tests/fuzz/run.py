@@ -60,7 +60,7 @@ def heap_seed(core):
         if file in libc:
             flags |= FILE
             limit = 1024 if load.address == libc[0].start else limit
-            size = PAGE if flags & EXECUTE else size  # searching it takes too long
+            size = size if flags & WRITE else PAGE  # searching the text takes too long
         elif file and file.path != files[0].path:
             continue
         if load.address <= threads[0][RSP] < load.address + load.size:
