@@ -1,7 +1,6 @@
 """Starts and stops each daemon: on loopback, in a directory of its own, with the witness inside."""
 
 import contextlib
-import ctypes
 import os
 import pwd
 import re
@@ -22,7 +21,6 @@ from daemons.witness import Witness
 HERE = Path(__file__).parent
 UNPACKED = harness.ROOT / ".deps"
 CAP_SYS_PTRACE = 19
-ADDR_NO_RANDOMIZE = 0x40000
 
 
 def find_program(name, directory="usr/bin"):
@@ -55,9 +53,6 @@ class Daemon:
         """Fills the directory, and returns the command."""
         raise NotImplementedError
 
-    def before_exec(self):
-        forbid_cores()
-
     def __enter__(self):
         with contextlib.ExitStack() as cleanup:
             self.directory = Path(tempfile.mkdtemp(prefix="plumber-test-"))
@@ -68,8 +63,8 @@ class Daemon:
             with open(self.directory / "log", "w") as log:
                 self.process = subprocess.Popen(
                     command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=self.directory,
-                    env={"LC_ALL": "C", **self.witness.environment},
-                    preexec_fn=self.before_exec, **self.credentials)
+                    env={"LC_ALL": "C", **self.witness.environment}, preexec_fn=forbid_cores,
+                    **self.credentials)
             cleanup.callback(self.shut_down)
             harness.wait_until(self.is_ready, f"{self.name} is ready")
             self.cleanup = cleanup.pop_all()
@@ -175,15 +170,6 @@ class Postgres(Daemon):
 
 class Python(Daemon):
     name = "python3"
-
-    def before_exec(self):
-        """Asks for the same addresses each time, so that the share of leaks found is repeatable.
-
-        This program is not position-independent, so its heap lies where plain numbers look like
-        pointers. Depending on the address drawn, they hold from 0.1% to 7% of the planted leaks.
-        """
-        super().before_exec()
-        ctypes.CDLL(None).personality(ADDR_NO_RANDOMIZE)
 
     def prepare(self):
         return [sys.executable, "-I", HERE / "store.py", str(self.port)]

@@ -159,12 +159,22 @@ static void record_leak(const void *block, enum origin origin)
 	append(planted_path, &record, sizeof(record));
 }
 
-/* Sizes run from 16 bytes to 16 << octaves. As in real programs, the larger are rarer. */
-static void allocate_and_drop(uint64_t seed, unsigned octaves, enum origin origin)
+/*
+ * Most leaks are of 16 bytes to 4 KiB. One in 50 is of 4 to 256 KiB, so some are mmapped. Many
+ * more would leave the share found to luck: in a program that is not position-independent the
+ * heap is low, and plain numbers often point into its large blocks.
+ */
+static size_t leak_size(uint64_t serial)
 {
-	const uint64_t random = mix_u64(seed);
-	const size_t least = (size_t)16 << min_u64(random % octaves, mix_u64(random) % octaves);
-	const size_t size = least + (random >> 32) % least;
+	const uint64_t random = mix_u64(serial);
+	const size_t least = serial % 50 ? (size_t)16 << random % 8 : 4 * KIB << random % 6;
+
+	return least + (random >> 32) % least;
+}
+
+static void allocate_and_drop(uint64_t serial, enum origin origin)
+{
+	const size_t size = leak_size(serial);
 	void *block = malloc(size);
 
 	if (!block)
@@ -189,7 +199,7 @@ static bool leak_in_mid_run(const void *block)
 	if (dice)
 		record_leak(block, ORIGIN_UNFREED);
 	else
-		allocate_and_drop(serial, 8, ORIGIN_DROPPED);
+		allocate_and_drop(serial, ORIGIN_DROPPED);
 	return dice;
 }
 
@@ -237,8 +247,7 @@ static __attribute__((constructor)) void start(void)
 	pthread_atfork(NULL, NULL, allow_tracing);
 	sigaction(SIGRTMAX, &action, NULL);
 
-	/* Up to 256 KiB, so that some are mmapped. */
 	for (uint64_t i = 0; i < STARTUP_LEAKS; i++)
-		allocate_and_drop(i, 14, ORIGIN_STARTUP);
+		allocate_and_drop(i, ORIGIN_STARTUP);
 	scrub_stack();
 }
