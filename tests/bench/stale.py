@@ -1,7 +1,9 @@
 """How many leaks planted in mid-run each daemon gives up, and how many stale pointers hide."""
 
 import collections
+import sys
 import time
+import unittest
 
 import harness
 from daemons import servers, witness
@@ -46,7 +48,11 @@ def measure(server):
 def report():
     rows = []
     for server in servers.ALL:
-        counts = measure(server)
+        try:
+            counts = measure(server)
+        except unittest.SkipTest as reason:
+            print(f"skipped {server.name}: {reason}", file=sys.stderr)
+            continue
         for origin, how in ORIGINS.items():
             total = sum(counts[origin].values())
             rows.append([server.name, how, f"{total:,}",

@@ -20,7 +20,7 @@ from daemons.witness import Witness
 
 HERE = Path(__file__).parent
 UNPACKED = harness.ROOT / ".deps"
-CAP_SYS_PTRACE = 19
+CAP_SYS_PTRACE, CAP_SYS_ADMIN = 1 << 19, 1 << 21
 
 
 def find_program(name, directory="usr/bin"):
@@ -135,9 +135,11 @@ class Postgres(Daemon):
                 f"listen_addresses={clients.HOST}"]
 
     def prepare(self):
-        program = find_program("postgres", "usr/lib/postgresql/*/bin").resolve()
-        if os.geteuid() == 0:
-            program = self.hand_to_nobody(program)
+        capabilities = int(harness.proc_fields("self")["CapEff"], 16)
+        if ~capabilities & (CAP_SYS_PTRACE | CAP_SYS_ADMIN):
+            raise unittest.SkipTest("needs root, with CAP_SYS_PTRACE and CAP_SYS_ADMIN, "
+                                    "to scan PostgreSQL's shared memory")
+        program = self.hand_to_nobody(find_program("postgres", "usr/lib/postgresql/*/bin"))
         self.run(program.with_name("initdb"), "-D", "data", "-U", "postgres", "-A", "trust",
                  "--no-sync", "--no-locale")
         self.run(program, "--single", "-F", "-D", "data", "postgres",
@@ -146,15 +148,13 @@ class Postgres(Daemon):
                 *(f"--{setting}" for setting in self.settings)]
 
     def hand_to_nobody(self, program):
-        """PostgreSQL refuses to run as root. Returns the program, where nobody can reach it."""
-        if not int(harness.proc_fields("self")["CapEff"], 16) >> CAP_SYS_PTRACE & 1:
-            raise unittest.SkipTest("root needs CAP_SYS_PTRACE to scan PostgreSQL's user")
+        """PostgreSQL refuses to run as root. Returns a path to it that its user can reach."""
         nobody = pwd.getpwnam("nobody")
         self.credentials = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
         for path in (self.directory, *self.directory.iterdir()):
             os.chown(path, nobody.pw_uid, nobody.pw_gid)
         if not program.is_relative_to(UNPACKED):
-            return program
+            return program.resolve()
         subprocess.run(["cp", "-a", UNPACKED / "postgresql", self.directory], check=True)
         return self.directory / program.relative_to(UNPACKED)
 
