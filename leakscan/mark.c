@@ -80,36 +80,60 @@ static uint64_t make_pending(uint8_t *verdicts, const uint32_t *cells, size_t co
 	return made;
 }
 
-static void sweep_cells(void *context, size_t task, unsigned worker)
+/* Takes the next pending cells, and starts fetching their links. Returns how many. */
+static size_t take_pending(struct marker *marker, uint32_t *next, uint32_t end, uint32_t *cells)
 {
-	struct marker *marker = context;
-	const struct graph *graph = marker->graph;
 	uint8_t *const verdicts = marker->verdicts;
-	uint8_t *at = verdicts + task * CELLS_PER_TASK;
-	const uint8_t *end = verdicts + min_u64((task + 1) * CELLS_PER_TASK, graph->cells->count);
-	uint32_t batch[BATCH];
+	size_t count = 0;
+
+	for (const uint8_t *at;
+	     count < BATCH && (at = memchr(verdicts + *next, VERDICT_PENDING, end - *next));) {
+		const uint32_t cell = (uint32_t)(at - verdicts);
+
+		set_verdict(verdicts, cell, marker->verdict);
+		__builtin_prefetch(links_of_cell(marker->graph, cell).first);
+		cells[count++] = cell;
+		*next = cell + 1;
+	}
+	return count;
+}
+
+static uint64_t look_into(struct marker *marker, const uint32_t *cells, size_t count)
+{
+	uint32_t targets[2 * BATCH];
 	size_t batched = 0;
 	uint64_t made = 0;
 
-	for (; (at = memchr(at, VERDICT_PENDING, (size_t)(end - at))); at++) {
-		const uint32_t cell = (uint32_t)(at - verdicts);
-		const struct links links = links_of_cell(graph, cell);
+	for (size_t i = 0; i < count; i++) {
+		const struct links links = links_of_cell(marker->graph, cells[i]);
 
-		set_verdict(verdicts, cell, marker->verdict);
 		for (const struct link *link = links.first; link < links.end; link++) {
 			if (!follows(marker, *link)) {
-				hesitate_if_doubtful(marker, cell, *link);
+				hesitate_if_doubtful(marker, cells[i], *link);
 				continue;
 			}
-			batch[batched++] = link_cell(*link);
-			__builtin_prefetch(&verdicts[link_cell(*link)]);
-			if (batched == BATCH) {
-				made += make_pending(verdicts, batch, batched);
+			targets[batched++] = link_cell(*link);
+			__builtin_prefetch(&marker->verdicts[link_cell(*link)]);
+			if (batched == ARRAY_SIZE(targets)) {
+				made += make_pending(marker->verdicts, targets, batched);
 				batched = 0;
 			}
 		}
 	}
-	marker->newly_pending += made + make_pending(verdicts, batch, batched);
+	return made + make_pending(marker->verdicts, targets, batched);
+}
+
+static void sweep_cells(void *context, size_t task, unsigned worker)
+{
+	struct marker *marker = context;
+	const uint32_t end =
+		(uint32_t)min_u64((task + 1) * CELLS_PER_TASK, marker->graph->cells->count);
+	uint32_t next = (uint32_t)(task * CELLS_PER_TASK), cells[BATCH];
+	uint64_t made = 0;
+
+	for (size_t count; (count = take_pending(marker, &next, end, cells));)
+		made += look_into(marker, cells, count);
+	marker->newly_pending += made;
 }
 
 /* Returns how many cells it left pending, roughly. */

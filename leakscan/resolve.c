@@ -3,7 +3,7 @@
 #include "leakscan/scan.h"
 
 /* Far enough for the bitmap's word to arrive before it is needed. */
-#define PREFETCH_DISTANCE 24
+#define PREFETCH_DISTANCE 64
 #define SPANS_PER_TASK 8
 
 static struct link resolve_inside(const struct region *region, uint32_t cell, uint64_t address)
