@@ -66,7 +66,9 @@ struct plumber_target {
 	u64_vec auxv;	/* type and value in turn */
 	mapping_vec mappings;
 	module_vec modules;
-	struct symbols *symbols;     /* read on first use */
+	const char *debug_dirs;	 /* further places for debug files, with colons between; or NULL */
+	bool debuginfod;	 /* they may be fetched over the network */
+	struct symbols *symbols; /* read on first use */
 	struct unwinding *unwinding; /* the one in progress, for libdw's callbacks */
 
 	/* These describe the latest hold. */

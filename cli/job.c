@@ -82,6 +82,8 @@ struct plumber_error *job_scan(struct job *job, struct scan_options scan_options
 	scan_options.progress = &meter.progress;
 	scan_options.portable = getenv("PLUMBER_PORTABLE");
 	TRY(open_target(options, &meter.progress, &job->target));
+	job->target->debug_dirs = options->debug_dirs;
+	job->target->debuginfod = options->debuginfod;
 	TRY(scan_run(job->target, &scan_options, &job->scan));
 	job->scan->options.progress = NULL;
 	meter_stop(&meter);

@@ -7,10 +7,13 @@
 #include "cli/parse.h"
 
 #define SEE_HELP "; see plumber --help"
-#define SCANNING (COMMAND_LEAKS | COMMAND_CHECK)
+#define MARKING (COMMAND_LEAKS | COMMAND_MEMORY | COMMAND_OWNERS | COMMAND_TYPES | COMMAND_WHY)
+#define SCANNING (MARKING | COMMAND_CHECK)
 #define EVERY (SCANNING | COMMAND_SNAPSHOT)
 
-static const struct command *const commands[] = { &leaks_command, &check_command,
+static const struct command *const commands[] = { &leaks_command,   &memory_command,
+						  &owners_command,  &types_command,
+						  &why_command,	    &check_command,
 						  &snapshot_command };
 
 /* Those without a short form are numbered past the characters. */
@@ -25,6 +28,10 @@ enum {
 	OPTION_UNALIGNED,
 	OPTION_ROOTS,
 	OPTION_FAIL_OVER,
+	OPTION_SUPPRESSIONS,
+	OPTION_TYPE,
+	OPTION_DEBUG_DIR,
+	OPTION_DEBUGINFOD,
 	OPTION_MAX_PAUSE,
 	OPTION_MAX_MEMORY,
 	OPTION_CAPTURE,
@@ -47,20 +54,27 @@ static const struct option_spec {
 	{ OPTION_SYSROOT, EVERY, "sysroot", "DIR", "a directory", "where the core's binaries are" },
 	{ 'o', EVERY, "output", "FILE", "a file", "write to FILE, whole or not at all" },
 	{ OPTION_JSON, EVERY, "json", NULL, NULL, "print one JSON object" },
-	{ OPTION_ALL, COMMAND_LEAKS, "all", NULL, NULL, "show every lost block in full" },
+	{ OPTION_ALL, MARKING, "all", NULL, NULL, "show everything, not only the largest" },
 	{ OPTION_DUMP_BLOCKS, COMMAND_LEAKS, "dump-blocks", NULL, NULL,
 	  "list only the address, size and state of each block" },
 	{ OPTION_CONTENTS, SCANNING, "contents", NULL, NULL, "include heap contents in JSON" },
 	{ OPTION_NO_CONTENTS, SCANNING, "no-contents", NULL, NULL,
 	  "leave heap contents out of the text" },
-	{ OPTION_STRICT, COMMAND_LEAKS, "strict", NULL, NULL,
-	  "let no interior pointer count in full" },
-	{ OPTION_UNALIGNED, COMMAND_LEAKS, "unaligned", NULL, NULL,
+	{ OPTION_STRICT, MARKING, "strict", NULL, NULL, "let no interior pointer count in full" },
+	{ OPTION_UNALIGNED, MARKING, "unaligned", NULL, NULL,
 	  "find pointers in packed structs too (slower)" },
-	{ OPTION_ROOTS, COMMAND_LEAKS, "roots", "LIST",
+	{ OPTION_ROOTS, MARKING, "roots", "LIST",
 	  "some of static,stack,register,tls,mapping,kernel", "use only these kinds of root" },
 	{ OPTION_FAIL_OVER, COMMAND_LEAKS, "fail-over", "SIZE", "a size such as 64K or 10M",
 	  "exit with 1 only if more than SIZE has leaked" },
+	{ OPTION_SUPPRESSIONS, COMMAND_LEAKS, "suppressions", "FILE", "a file",
+	  "leave out the leaks that FILE lists" },
+	{ OPTION_TYPE, COMMAND_TYPES, "type", "NAME", "the name of a type",
+	  "list the blocks of one type" },
+	{ OPTION_DEBUG_DIR, SCANNING, "debug-dir", "DIR", "directories, with colons between",
+	  "look for debug files here too" },
+	{ OPTION_DEBUGINFOD, SCANNING, "debuginfod", NULL, NULL,
+	  "fetch debug files from DEBUGINFOD_URLS" },
 	{ OPTION_MAX_PAUSE, EVERY, "max-pause", "DURATION",
 	  "a duration above 0, such as 500ms or 10s", "never stop the target for longer (3s)" },
 	{ OPTION_MAX_MEMORY, EVERY, "max-memory", "SIZE", "a size above 0, such as 512M or 2G",
@@ -81,8 +95,12 @@ void options_print_help(FILE *out)
 	      "       plumber BINFILE PID|COREFILE\n"
 	      "Find the memory leaks of a running process, or of its core.\n\nCommands:\n",
 	      out);
-	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
-		fprintf(out, "  %-10s%s\n", commands[i]->name, commands[i]->summary);
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
+		const int width =
+			fprintf(out, "  %s %s", commands[i]->name, commands[i]->operand ?: "");
+
+		fprintf(out, "%*s%s\n", 14 - width, "", commands[i]->summary);
+	}
 	fputs("\nOptions:\n", out);
 	for (const struct option_spec *spec = specs; spec < specs + ARRAY_SIZE(specs); spec++) {
 		int width = spec->key <= UCHAR_MAX ? fprintf(out, "  -%c, ", spec->key)
@@ -131,6 +149,12 @@ static bool set_value(struct options *options, int key, const char *value)
 		return *(options->exe = value);
 	case OPTION_SYSROOT:
 		return *(options->sysroot = value);
+	case OPTION_SUPPRESSIONS:
+		return *(options->suppressions = value);
+	case OPTION_TYPE:
+		return *(options->type = value);
+	case OPTION_DEBUG_DIR:
+		return *(options->debug_dirs = value);
 	case 'o':
 		options->output = strcmp(value, "-") == 0 ? NULL : value;
 		return *value;
@@ -159,6 +183,7 @@ static void set_flag(struct options *options, int key)
 	options->json |= key == OPTION_JSON;
 	options->all |= key == OPTION_ALL;
 	options->dump_blocks |= key == OPTION_DUMP_BLOCKS;
+	options->debuginfod |= key == OPTION_DEBUGINFOD;
 	options->verbose |= key == 'v';
 	options->help |= key == 'h';
 	options->version |= key == OPTION_VERSION;
@@ -242,6 +267,23 @@ static struct plumber_error *take_options(int argc, char **argv, struct options 
 	return first_error;
 }
 
+static struct plumber_error *take_command_operands(int count, char **operands,
+						   struct options *options)
+{
+	const struct command *command = options->command;
+	const int allowed = command->operand != NULL;
+
+	if (count > allowed)
+		return error_new(ERROR_USAGE,
+				 "%s takes no operand such as '%s'; name the target with -p or -c",
+				 command->name, operands[allowed]);
+	if (!count && allowed && command->operand[0] != '[')
+		return error_new(ERROR_USAGE, "%s needs its %s" SEE_HELP, command->name,
+				 command->operand);
+	options->operand = count ? operands[0] : NULL;
+	return NULL;
+}
+
 static struct plumber_error *take_operands(int count, char **operands, struct options *options)
 {
 	const bool has_target = options->pid || options->core;
@@ -249,12 +291,8 @@ static struct plumber_error *take_operands(int count, char **operands, struct op
 	for (size_t i = 0; count && !options->command && i < ARRAY_SIZE(commands); i++)
 		if (strcmp(operands[0], commands[i]->name) == 0)
 			options->command = commands[i];
-	if (options->command && count > 1)
-		return error_new(ERROR_USAGE,
-				 "%s takes no operand such as '%s'; name the target with -p or -c",
-				 operands[0], operands[1]);
 	if (options->command)
-		return NULL;
+		return take_command_operands(count - 1, operands + 1, options);
 
 	options->command = &leaks_command;
 	if (!count)

@@ -21,14 +21,21 @@ enum command_id {
 	COMMAND_LEAKS = 1 << 0,
 	COMMAND_CHECK = 1 << 1,
 	COMMAND_SNAPSHOT = 1 << 2,
+	COMMAND_MEMORY = 1 << 3,
+	COMMAND_OWNERS = 1 << 4,
+	COMMAND_TYPES = 1 << 5,
+	COMMAND_WHY = 1 << 6,
 };
 
 struct options {
 	const struct command *command;
+	const char *operand; /* the command's own, or NULL */
 	bool help, version;
 
 	pid_t pid;
 	const char *core, *exe, *sysroot;
+	const char *debug_dirs; /* with colons between */
+	bool debuginfod;
 	struct scan_options scan;
 
 	const char *output;
@@ -36,6 +43,7 @@ struct options {
 	enum choice color, progress, contents;
 
 	bool all, dump_blocks;
+	const char *suppressions, *type;
 	uint64_t fail_over;
 	bool classic; /* Devel::Plumber's form */
 };
@@ -43,11 +51,13 @@ struct options {
 struct command {
 	const char *name;
 	enum command_id id;
+	const char *operand; /* its placeholder, in brackets if optional; NULL if there is none */
 	const char *summary;
 	struct plumber_error *(*run)(const struct options *options, enum exit_status *status);
 };
 
-extern const struct command leaks_command, check_command, snapshot_command;
+extern const struct command leaks_command, memory_command, owners_command, types_command,
+	why_command, check_command, snapshot_command;
 
 /* Even when it fails, options->json says how to report that. */
 struct plumber_error *options_parse(int argc, char **argv, struct options *options);

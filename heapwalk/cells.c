@@ -87,11 +87,9 @@ static size_t word_of_cell(const struct region *region, uint32_t number)
 static uint64_t select_start(const struct region *region, uint32_t number)
 {
 	const size_t word = word_of_cell(region, number);
-	uint64_t bits = region->starts[word].bits;
+	const struct ranked_word *starts = &region->starts[word];
 
-	for (uint32_t skip = number - region->starts[word].rank; skip; skip--)
-		bits &= bits - 1;
-	return region_address(region, word * 64 + lowest_bit(bits));
+	return region_address(region, word * 64 + nth_bit(starts->bits, number - starts->rank));
 }
 
 /* Most blocks start in the word of the bitmap that `inside` falls in, or in the one before. */

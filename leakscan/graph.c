@@ -29,6 +29,23 @@ uint64_t graph_pointer_at(const struct graph *graph, uint64_t address)
 	return cells_get(graph->cells, link_cell(*link)).start + link_offset(*link);
 }
 
+uint64_t graph_link_address(const struct graph *graph, const struct link *link)
+{
+	const uint32_t index = (uint32_t)(link - graph->links);
+	const struct span *span = graph->spans.items;
+
+	for (size_t count = graph->spans.count; count > 1; count -= count / 2)
+		if (span[count / 2].first_link <= index)
+			span += count / 2;
+
+	const uint64_t *kept = graph->kept + span->first_kept;
+	uint32_t skip = index - span->first_link;
+	size_t word = 0;
+	for (; skip >= count_bits(kept[word]); word++)
+		skip -= count_bits(kept[word]);
+	return span->range.start + ((word * 64 + nth_bit(kept[word], skip)) << graph->shift);
+}
+
 void graph_free(struct graph *graph)
 {
 	vec_free(&graph->spans);

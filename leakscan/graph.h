@@ -32,7 +32,9 @@ struct span {
 struct loose_root {
 	struct link link;
 	enum plumber_root role;
-	bool firm; /* it counts in full wherever in a block it points */
+	uint32_t stack;	 /* the index of its thread's, unless it is the kernel's */
+	uint32_t offset; /* in the thread's general registers, or past them in its vector state */
+	bool firm;	 /* it counts in full wherever in a block it points */
 };
 
 struct graph {
@@ -72,4 +74,6 @@ static inline bool span_is_root(const struct span *span)
 const struct link *graph_link_at(const struct graph *graph, uint64_t address);
 /* The pointer that was at `address`, or 0. One far into a block comes back as less far. */
 uint64_t graph_pointer_at(const struct graph *graph, uint64_t address);
+/* Where a link of `links` was. */
+uint64_t graph_link_address(const struct graph *graph, const struct link *link);
 void graph_free(struct graph *graph);

@@ -116,7 +116,8 @@ static struct plumber_error *claim_threads(struct division *division, claim_vec 
 		/* The size of static TLS is an upper bound, and may reach into the frames. */
 		if (!stack->thread || range_has(tls, stack->thread->registers.rsp))
 			tls.start = stack->descriptor;
-		TRY(vec_push(claims, (struct claim){ tls, PLUMBER_ROOT_TLS, 0 }));
+		TRY(vec_push(claims, (struct claim){ tls, PLUMBER_ROOT_TLS,
+						     (uint32_t)(stack - stacks->items) }));
 	}
 	TRY(lay(division, claims));
 
@@ -179,39 +180,48 @@ static struct plumber_error *claim_all(struct division *division)
 }
 
 static struct plumber_error *add_loose_root(struct plumber_scan *scan, uint64_t word,
-					    enum plumber_root role, bool firm)
+					    struct loose_root root)
 {
 	const uint64_t masked = word % (2 * ADDRESS_LIMIT);
 
-	if (!is_wanted(scan, role) || masked >= ADDRESS_LIMIT || masked < PAGE)
+	if (!is_wanted(scan, root.role) || masked >= ADDRESS_LIMIT || masked < PAGE)
 		return NULL;
-	return vec_push(&scan->graph.loose_roots,
-			(struct loose_root){ link_from_word(word), role, firm });
+	root.link = link_from_word(word);
+	root.firm &= !scan_has_flag(scan, PLUMBER_SCAN_STRICT);
+	return vec_push(&scan->graph.loose_roots, root);
 }
 
-static struct plumber_error *add_registers(struct plumber_scan *scan, const void *bytes,
-					   size_t size)
+static struct plumber_error *add_registers(struct plumber_scan *scan, uint32_t stack)
 {
-	for (size_t at = 0; at + WORD <= size; at += WORD)
-		TRY(add_loose_root(scan, load_u64((const char *)bytes + at), PLUMBER_ROOT_REGISTER,
-				   false));
+	const struct thread *thread = scan->stacks.items[stack].thread;
+	const size_t general = sizeof(thread->registers);
+
+	for (uint32_t at = 0; thread && at + WORD <= general + thread->vector_size; at += WORD) {
+		const uint8_t *bytes = at < general ? (const uint8_t *)&thread->registers + at
+						    : thread->vector_state + (at - general);
+		/* A stack that came from malloc is in use wherever its pointer stands. */
+		const bool firm = at == offsetof(struct user_regs_struct, rsp);
+
+		TRY(add_loose_root(scan, load_u64(bytes),
+				   (struct loose_root){ .role = PLUMBER_ROOT_REGISTER,
+							.stack = stack,
+							.offset = at,
+							.firm = firm }));
+	}
 	return NULL;
 }
 
 static struct plumber_error *add_loose_roots(struct plumber_scan *scan)
 {
-	const bool idioms = !scan_has_flag(scan, PLUMBER_SCAN_STRICT);
-
-	vec_for_each(thread, &scan->target->threads) {
-		TRY(add_registers(scan, &thread->registers, sizeof(thread->registers)));
-		TRY(add_registers(scan, thread->vector_state, thread->vector_size));
-		/* A stack that came from malloc is in use wherever its pointer stands. */
-		TRY(add_loose_root(scan, thread->registers.rsp, PLUMBER_ROOT_REGISTER, idioms));
+	for (uint32_t i = 0; i < scan->stacks.count; i++) {
+		TRY(add_registers(scan, i));
+		TRY(add_loose_root(
+			scan, scan->stacks.items[i].dtv,
+			(struct loose_root){ .role = PLUMBER_ROOT_TLS, .stack = i, .firm = true }));
 	}
-	vec_for_each(stack, &scan->stacks)
-		TRY(add_loose_root(scan, stack->dtv, PLUMBER_ROOT_TLS, idioms));
 	vec_for_each(word, &scan->target->kernel_words)
-		TRY(add_loose_root(scan, *word, PLUMBER_ROOT_KERNEL, false));
+		TRY(add_loose_root(scan, *word,
+				   (struct loose_root){ .role = PLUMBER_ROOT_KERNEL }));
 	return NULL;
 }
 

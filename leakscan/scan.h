@@ -53,6 +53,12 @@ struct plumber_scan {
 
 	struct plumber_total totals[PLUMBER_REACHED + 1];
 	VEC(struct plumber_group) groups;
+	struct account *account;
+
+	/* Each of these is made when it is first needed. */
+	struct catalog *catalog;
+	struct typing *typing;
+	struct origins *origins;
 };
 
 struct plumber_error *scan_run(struct plumber_target *target, const struct scan_options *options,

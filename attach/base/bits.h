@@ -38,6 +38,14 @@ static inline unsigned highest_bit(uint64_t word)
 	return 63 - (unsigned)__builtin_clzll(word);
 }
 
+/* The position of the set bit that has `skip` others below it. */
+static inline unsigned nth_bit(uint64_t word, uint32_t skip)
+{
+	for (; skip; skip--)
+		word &= word - 1;
+	return lowest_bit(word);
+}
+
 static inline bool bitmap_test(const uint64_t *bitmap, uint64_t index)
 {
 	return bitmap[index / 64] & bit_mask(index);

@@ -9,7 +9,7 @@
 #define GROUP_CONTENTS_LIMIT 256
 #define BLOCK_CONTENTS_LIMIT (64 * KIB)
 
-static const char *const state_names[] = {
+const char *const json_state_names[PLUMBER_REACHED + 1] = {
 	[PLUMBER_FREE] = "free",
 	[PLUMBER_LEAKED] = "leaked",
 	[PLUMBER_MAYBE_LEAKED] = "maybe_leaked",
@@ -61,7 +61,7 @@ static json_t *json_warnings(const warning_vec *warnings)
 	return array;
 }
 
-static struct json_stream begin_report(const struct job *job, const char *schema)
+struct json_stream json_begin_report(const struct job *job, const char *schema)
 {
 	const struct plumber_scan *scan = job->scan;
 	struct json_stream stream = stream_begin(job->out, schema);
@@ -82,8 +82,8 @@ static json_t *json_summary(const struct plumber_scan *scan)
 {
 	json_t *summary = json_object();
 
-	for (size_t state = 0; state < ARRAY_SIZE(state_names); state++)
-		summary = json_with(summary, state_names[state],
+	for (size_t state = 0; state < ARRAY_SIZE(json_state_names); state++)
+		summary = json_with(summary, json_state_names[state],
 				    json_pack("{so so}", "blocks",
 					      json_count(scan->totals[state].blocks), "bytes",
 					      json_count(scan->totals[state].bytes)));
@@ -106,7 +106,7 @@ static json_t *json_group(const struct job *job, const struct plumber_group *gro
 {
 	json_t *object =
 		json_pack("{so ss so so so so s[o]}", "id", json_id(group->id), "state",
-			  state_names[group->state], "name", json_text(group->name), "count",
+			  json_state_names[group->state], "name", json_text(group->name), "count",
 			  json_count(group->count), "blocks", json_count(group->blocks), "bytes",
 			  json_count(group->bytes), "examples", json_address(group->example));
 
@@ -116,7 +116,7 @@ static json_t *json_group(const struct job *job, const struct plumber_group *gro
 static json_t *json_block(const struct job *job, const struct block *block)
 {
 	json_t *object = json_pack("{so so ss so}", "address", json_address(block->address), "size",
-				   json_count(block->size), "state", state_names[block->state],
+				   json_count(block->size), "state", json_state_names[block->state],
 				   "group", json_id(group_id_of(block)));
 
 	if (block->stale_link)
@@ -126,7 +126,7 @@ static json_t *json_block(const struct job *job, const struct block *block)
 
 struct plumber_error *json_print_leaks(const struct job *job)
 {
-	struct json_stream stream = begin_report(job, "plumber.leaks/1");
+	struct json_stream stream = json_begin_report(job, "plumber.leaks/1");
 
 	stream_field(&stream, "summary", json_summary(job->scan));
 	stream_begin_array(&stream, "groups");
@@ -164,7 +164,7 @@ static json_t *json_damage(const struct job *job, const struct damage *damage)
 
 struct plumber_error *json_print_check(const struct job *job)
 {
-	struct json_stream stream = begin_report(job, "plumber.check/1");
+	struct json_stream stream = json_begin_report(job, "plumber.check/1");
 
 	stream_begin_array(&stream, "damage");
 	vec_for_each(damage, &job->scan->heap.damage)

@@ -2,6 +2,12 @@
 #pragma once
 
 #include "cli/job.h"
+#include "cli/report/json_stream.h"
+
+extern const char *const json_state_names[PLUMBER_REACHED + 1];
+
+/* Writes the schema, the time, the target and the scan, with which every report starts. */
+struct json_stream json_begin_report(const struct job *job, const char *schema);
 
 struct plumber_error *json_print_leaks(const struct job *job);
 struct plumber_error *json_print_check(const struct job *job);

@@ -32,7 +32,7 @@ static void print_state(const struct job *job, enum plumber_state state)
 	print_styled(job->out, job->color, styles[state], state_word(state));
 }
 
-static void print_banner(const struct job *job, const char *banner)
+void text_print_banner(const struct job *job, const char *banner)
 {
 	print_styled(job->out, job->color, BOLD, banner);
 	fputc('\n', job->out);
@@ -53,7 +53,7 @@ static void print_warnings(FILE *out, bool color, const warning_vec *warnings)
 	}
 }
 
-static void print_header(const struct job *job)
+void text_print_header(const struct job *job)
 {
 	const struct plumber_scan *scan = job->scan;
 	const struct plumber_target *target = job->target;
@@ -116,12 +116,12 @@ static void print_groups(const struct job *job, enum plumber_state state, size_t
 
 void text_print_leaks(const struct job *job)
 {
-	print_header(job);
+	text_print_header(job);
 	if (warnings_worst(&job->scan->warnings) == IMPACT_ROOTS_MISSING)
 		fputs("with roots missing no block is certain to be lost, so those that seem to be "
 		      "count as maybe leaked\n",
 		      job->out);
-	print_banner(job, "==== LEAKS ====");
+	text_print_banner(job, "==== LEAKS ====");
 	if (job->options->all) {
 		struct block_cursor cursor = blocks_in(job->scan, LOST_STATES);
 
@@ -132,7 +132,7 @@ void text_print_leaks(const struct job *job)
 		print_groups(job, PLUMBER_MAYBE_LEAKED, MAYBE_GROUPS_SHOWN);
 	}
 
-	print_banner(job, "==== SUMMARY ====");
+	text_print_banner(job, "==== SUMMARY ====");
 	for (enum plumber_state state = PLUMBER_FREE; state <= PLUMBER_REACHED; state++) {
 		const struct plumber_total total = job->scan->totals[state];
 
@@ -179,13 +179,13 @@ void text_print_check(const struct job *job)
 	const struct plumber_scan *scan = job->scan;
 	uint64_t blocks = 0;
 
-	print_header(job);
-	print_banner(job, "==== DAMAGE ====");
+	text_print_header(job);
+	text_print_banner(job, "==== DAMAGE ====");
 	vec_for_each(damage, &scan->heap.damage)
 		print_damage(job, damage);
 	for (size_t state = 0; state < ARRAY_SIZE(scan->totals); state++)
 		blocks += scan->totals[state].blocks;
-	print_banner(job, "==== SUMMARY ====");
+	text_print_banner(job, "==== SUMMARY ====");
 	fprintf(job->out, "%zu damaged in %" PRIu64 " blocks checked\n", scan->heap.damage.count,
 		blocks);
 }
