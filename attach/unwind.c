@@ -13,8 +13,10 @@ struct unwinding {
 	struct saved_memory memory;
 	unsigned frames;
 	uint64_t pc;
-	uint64_t highest_read, highest_in_frame;
+	uint64_t highest_read, highest_in_frame, lowest_in_frame;
 	bool turned_back;
+	frame_vec *list; /* optional */
+	struct plumber_error *error;
 };
 
 static pid_t list_no_threads(Dwfl *session, void *argument, void **thread_argument)
@@ -33,6 +35,7 @@ static bool read_word(Dwfl *session, Dwarf_Addr address, Dwarf_Word *word, void 
 	struct unwinding *unwinding = *(struct unwinding **)argument;
 
 	unwinding->highest_in_frame = max_u64(unwinding->highest_in_frame, address);
+	unwinding->lowest_in_frame = min_u64(unwinding->lowest_in_frame, address);
 	*word = unwinding->memory.word_at(unwinding->memory.context, address);
 	return true;
 }
@@ -47,6 +50,17 @@ static bool set_registers(Dwfl_Thread *thread, void *argument)
 	return dwfl_thread_state_registers(thread, 0, ARRAY_SIZE(in_dwarf_order), in_dwarf_order);
 }
 
+static struct plumber_error *list_frame(const struct unwinding *unwinding)
+{
+	frame_vec *list = unwinding->list;
+	const bool has_called = list->count;
+
+	if (has_called)
+		vec_last(list)->end = unwinding->lowest_in_frame;
+	/* A return address may lie past the end of the function that made the call. */
+	return vec_push(list, (struct frame){ UINT64_MAX, unwinding->pc - has_called });
+}
+
 static int visit_frame(Dwfl_Frame *frame, void *argument)
 {
 	struct unwinding *unwinding = argument;
@@ -57,9 +71,12 @@ static int visit_frame(Dwfl_Frame *frame, void *argument)
 	if (unwinding->highest_in_frame && unwinding->highest_in_frame < unwinding->highest_read)
 		unwinding->turned_back = true;
 	unwinding->highest_read = max_u64(unwinding->highest_read, unwinding->highest_in_frame);
+	if (unwinding->turned_back ||
+	    (unwinding->list && (unwinding->error = list_frame(unwinding))))
+		return DWARF_CB_ABORT;
 	unwinding->highest_in_frame = 0;
-	return unwinding->turned_back || ++unwinding->frames > FRAME_LIMIT ? DWARF_CB_ABORT
-									   : DWARF_CB_OK;
+	unwinding->lowest_in_frame = UINT64_MAX;
+	return ++unwinding->frames > FRAME_LIMIT ? DWARF_CB_ABORT : DWARF_CB_OK;
 }
 
 /* glibc's clone and clone3 call the thread's function, and pass its result to exit. */
@@ -73,8 +90,8 @@ static bool returns_into_clone(struct plumber_target *target, uint64_t pc)
 	       memcmp(code + 2, move_rax_to_rdi, sizeof(move_rax_to_rdi)) == 0;
 }
 
-enum unwind_end unwind_thread(struct plumber_target *target, const struct thread *thread,
-			      struct saved_memory memory)
+/* NULL if libdw cannot unwind this target. */
+static Dwfl *attached_session(struct plumber_target *target)
 {
 	static const Dwfl_Thread_Callbacks callbacks = {
 		.next_thread = list_no_threads,
@@ -82,17 +99,44 @@ enum unwind_end unwind_thread(struct plumber_target *target, const struct thread
 		.memory_read = read_word,
 		.set_initial_registers = set_registers,
 	};
-	struct unwinding unwinding = { .thread = thread, .memory = memory };
 	Dwfl *session = symbols_session(target);
 
 	/* A session is attached once and for good, so it is told where to find the current work. */
 	if (!session || (dwfl_pid(session) < 0 &&
 			 !dwfl_attach_state(session, NULL, 1, &callbacks, &target->unwinding)))
-		return UNWIND_NO_FILE;
-	target->unwinding = &unwinding;
-	const int result = dwfl_getthread_frames(session, 1, visit_frame, &unwinding);
-	target->unwinding = NULL;
+		return NULL;
+	return session;
+}
 
+static int follow_frames(struct plumber_target *target, Dwfl *session, struct unwinding *unwinding)
+{
+	target->unwinding = unwinding;
+	const int result = dwfl_getthread_frames(session, 1, visit_frame, unwinding);
+	target->unwinding = NULL;
+	return result;
+}
+
+struct plumber_error *unwind_frames(struct plumber_target *target, const struct thread *thread,
+				    struct saved_memory memory, frame_vec *frames)
+{
+	struct unwinding unwinding = { .thread = thread, .memory = memory, .list = frames };
+	Dwfl *session = attached_session(target);
+
+	if (session && thread->has_registers)
+		follow_frames(target, session, &unwinding);
+	return unwinding.error;
+}
+
+enum unwind_end unwind_thread(struct plumber_target *target, const struct thread *thread,
+			      struct saved_memory memory)
+{
+	struct unwinding unwinding = { .thread = thread, .memory = memory };
+	Dwfl *session = attached_session(target);
+
+	if (!session)
+		return UNWIND_NO_FILE;
+
+	const int result = follow_frames(target, session, &unwinding);
 	/* An old _start has no call frame information, so arriving there counts as a failure. */
 	if (!unwinding.turned_back &&
 	    (unwinding.pc - target_auxv(target, AT_ENTRY) < ENTRY_CODE_SIZE ||

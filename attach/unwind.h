@@ -18,6 +18,17 @@ struct saved_memory {
 	const void *context;
 };
 
+struct frame {
+	uint64_t end; /* where its own words end. The registers that it saved are its caller's. */
+	uint64_t pc;  /* within the instruction that it is at */
+};
+
+typedef VEC(struct frame) frame_vec;
+
+/* The frames that can be followed, innermost first. The last extends to the end of the stack. */
+struct plumber_error *unwind_frames(struct plumber_target *target, const struct thread *thread,
+				    struct saved_memory memory, frame_vec *frames);
+
 /* The target need not be held any more. */
 enum unwind_end unwind_thread(struct plumber_target *target, const struct thread *thread,
 			      struct saved_memory memory);

@@ -44,15 +44,9 @@ static bool context_saved_below(const struct plumber_scan *scan, const struct st
 	return search.found;
 }
 
-static uint64_t saved_word(const void *graph, uint64_t address)
-{
-	return graph_pointer_at(graph, address);
-}
-
 static bool may_have_changed_stacks(const struct plumber_scan *scan, const struct stack *stack)
 {
-	/* Return addresses and saved frame pointers are pointers, so the graph has them all. */
-	const struct saved_memory memory = { saved_word, &scan->graph };
+	const struct saved_memory memory = graph_as_memory(&scan->graph);
 	const enum unwind_end end = unwind_thread(scan->target, stack->thread, memory);
 
 	return end == UNWIND_NO_FILE ? context_saved_below(scan, stack) : end == UNWIND_ELSEWHERE;

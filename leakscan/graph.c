@@ -29,6 +29,16 @@ uint64_t graph_pointer_at(const struct graph *graph, uint64_t address)
 	return cells_get(graph->cells, link_cell(*link)).start + link_offset(*link);
 }
 
+static uint64_t saved_word(const void *graph, uint64_t address)
+{
+	return graph_pointer_at(graph, address);
+}
+
+struct saved_memory graph_as_memory(const struct graph *graph)
+{
+	return (struct saved_memory){ saved_word, graph };
+}
+
 uint64_t graph_link_address(const struct graph *graph, const struct link *link)
 {
 	const uint32_t index = (uint32_t)(link - graph->links);

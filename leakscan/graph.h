@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "attach/unwind.h"
 #include "heapwalk/heap.h"
 #include "leakscan/link.h"
 
@@ -74,6 +75,8 @@ static inline bool span_is_root(const struct span *span)
 const struct link *graph_link_at(const struct graph *graph, uint64_t address);
 /* The pointer that was at `address`, or 0. One far into a block comes back as less far. */
 uint64_t graph_pointer_at(const struct graph *graph, uint64_t address);
+/* Return addresses and saved frame pointers are pointers, so the graph can be unwound. */
+struct saved_memory graph_as_memory(const struct graph *graph);
 /* Where a link of `links` was. */
 uint64_t graph_link_address(const struct graph *graph, const struct link *link);
 void graph_free(struct graph *graph);

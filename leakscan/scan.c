@@ -5,6 +5,7 @@
 #include "attach/headroom.h"
 #include "leakscan/caveats.h"
 #include "leakscan/estimate.h"
+#include "leakscan/owners/origin.h"
 
 /* Threads cost more than they save on less than this. */
 #define BYTES_PER_WORKER (4 * MIB)
@@ -133,6 +134,7 @@ void plumber_scan_free(struct plumber_scan *scan)
 		free((char *)group->name);
 	vec_free(&scan->groups);
 	budget_clear_stock(&scan->budget);
+	origins_free(scan->origins);
 	graph_free(&scan->graph);
 	heap_free(&scan->heap);
 	vec_free(&scan->stacks);

@@ -9,6 +9,20 @@ struct origin {
 	const struct loose_root *loose;
 };
 
+/* What an origin is part of. This is cheaper to find than a name. */
+struct origin_site {
+	enum plumber_root role;
+	uint64_t start;	 /* of the variable, frame or mapping; the word itself if that is unknown */
+	uint32_t thread; /* counted from 1; 0 if it is no thread's */
+	const struct frame *frame;   /* or NULL */
+	const char *symbol;	     /* of the variable or the frame's function, or NULL */
+	const char *section;	     /* or NULL */
+	const struct module *module; /* or NULL */
+};
+
+struct plumber_error *origin_locate(struct plumber_scan *scan, struct origin origin,
+				    struct origin_site *site);
+
 struct origin_name {
 	/* "static", "stack", "register", "tls", "mapping" or "kernel". */
 	const char *kind;
@@ -16,6 +30,7 @@ struct origin_name {
 	char *owner;
 	uint64_t offset;	     /* of the word in a variable */
 	const struct module *module; /* or NULL */
+	pid_t tid;		     /* of its thread, or 0 */
 };
 
 /* Names hold no heap contents, and no address that randomisation changes if that can be helped. */
