@@ -1,29 +1,43 @@
 /* plumber leaks */
-#include "cli/report/json.h"
-#include "cli/report/text.h"
+#include "cli/report/leaks.h"
 
-static enum exit_status status_of(const struct job *job)
+static enum exit_status status_of(const struct job *job, const struct suppressions *suppressions)
 {
+	const uint64_t leaked =
+		job->scan->totals[PLUMBER_LEAKED].bytes - suppressions->leaked.bytes;
+
 	if (!plumber_scan_complete(job->scan))
 		return EXIT_INCOMPLETE;
-	if (job->options->classic)
-		return EXIT_CLEAN;
-	return job->scan->totals[PLUMBER_LEAKED].bytes > job->options->fail_over ? EXIT_FOUND
-										 : EXIT_CLEAN;
+	return leaked > job->options->fail_over && !job->options->classic ? EXIT_FOUND : EXIT_CLEAN;
+}
+
+static struct plumber_error *report(const struct job *job, struct findings *findings)
+{
+	if (job->options->dump_blocks) {
+		text_print_blocks(job);
+		return NULL;
+	}
+	TRY(census_take(job->scan, LEAKED_GROUPS_SHOWN, &findings->census));
+	TRY(diagnose(job, findings));
+	if (job->options->json)
+		return json_print_leaks(job, findings);
+	text_print_leaks(job, findings);
+	return NULL;
 }
 
 static struct plumber_error *run(const struct options *options, enum exit_status *status)
 {
 	CLEANUP(job_close) struct job job = JOB_INIT(options);
+	CLEANUP(findings_free) struct findings findings = { 0 };
+	struct scan_options scan_options = options->scan;
 
-	TRY(job_scan(&job, options->scan));
-	if (options->json)
-		TRY(json_print_leaks(&job));
-	else if (options->dump_blocks)
-		text_print_blocks(&job);
-	else
-		text_print_leaks(&job);
-	*status = status_of(&job);
+	if (options->suppressions)
+		TRY(suppressions_read(options->suppressions, &findings.suppressions));
+	scan_options.name_every_group = options->suppressions;
+	TRY(job_scan(&job, scan_options));
+	suppressions_apply(&findings.suppressions, job.scan);
+	TRY(report(&job, &findings));
+	*status = status_of(&job, &findings.suppressions);
 	return job_deliver(&job);
 }
 

@@ -9,9 +9,9 @@ static size_t start_words(const struct region *region)
 	return region_granule(region, region->range.end - 1) / 64 + 1;
 }
 
-static size_t cookie_bytes(uint64_t cells)
+static size_t trait_bytes(uint64_t cells)
 {
-	return bitmap_words(2 * cells) * WORD;
+	return bitmap_words(CELL_TRAITS * cells) * WORD;
 }
 
 struct plumber_error *cells_init(struct cells *cells, struct budget *budget)
@@ -30,9 +30,9 @@ struct plumber_error *cells_init(struct cells *cells, struct budget *budget)
 
 	const uint64_t most = min_u64(words * 64 + cells->regions.count * SPARE_CELLS, CELL_LIMIT);
 	TRY(reserve_init(&cells->kinds_memory, budget, most));
-	TRY(reserve_init(&cells->cookies_memory, budget, cookie_bytes(most)));
+	TRY(reserve_init(&cells->traits_memory, budget, trait_bytes(most)));
 	cells->kinds = cells->kinds_memory.base;
-	cells->cookies = cells->cookies_memory.base;
+	cells->traits = cells->traits_memory.base;
 	return NULL;
 }
 
@@ -45,8 +45,8 @@ struct plumber_error *cells_prepare(struct cells *cells, uint64_t bytes)
 				 "the heap has over %u blocks, which is more than plumber can hold",
 				 CELL_LIMIT);
 	TRY(reserve_commit(&cells->kinds_memory, min_u64(most, cells->kinds_memory.capacity)));
-	return reserve_commit(&cells->cookies_memory,
-			      min_u64(cookie_bytes(most), cells->cookies_memory.capacity));
+	return reserve_commit(&cells->traits_memory,
+			      min_u64(trait_bytes(most), cells->traits_memory.capacity));
 }
 
 void cells_begin_region(struct cells *cells, struct region *region)
@@ -145,5 +145,5 @@ void cells_free(struct cells *cells)
 	vec_free(&cells->regions);
 	reserve_free(&cells->starts_memory);
 	reserve_free(&cells->kinds_memory);
-	reserve_free(&cells->cookies_memory);
+	reserve_free(&cells->traits_memory);
 }

@@ -23,6 +23,14 @@ enum cell_kind {
 	CELL_KINDS,
 };
 
+/* What later stages need to know of a block's first bytes, noted while those are at hand. */
+enum cell_trait {
+	TRAIT_COOKIE_8, /* a cookie could end 8 bytes in */
+	TRAIT_COOKIE_16,
+	TRAIT_TEXT,
+	CELL_TRAITS,
+};
+
 struct region {
 	struct range range;
 	uint8_t shift;	  /* cells start at multiples of 1 << shift from range.start */
@@ -40,8 +48,8 @@ struct cells {
 	VEC(struct region) regions; /* sorted and disjoint */
 	uint32_t count;
 	uint8_t *kinds;
-	uint64_t *cookies; /* two bits a cell: a cookie could end 8, or 16, bytes into it */
-	struct reserve starts_memory, kinds_memory, cookies_memory;
+	uint64_t *traits; /* CELL_TRAITS bits a cell */
+	struct reserve starts_memory, kinds_memory, traits_memory;
 };
 
 struct cell {
@@ -70,35 +78,10 @@ static inline uint32_t cells_add(struct cells *cells, const struct region *regio
 	return number;
 }
 
-static inline bool could_count(uint64_t count, uint64_t bytes, uint64_t slack)
+static inline bool cells_has_trait(const struct cells *cells, uint32_t number,
+				   enum cell_trait trait)
 {
-	return count - 1 < bytes && bytes % count <= slack;
-}
-
-/*
- * new[] stores the number of elements just before them, 8 or 16 bytes into the block, and many
- * wrappers of malloc store the size in the first word. Whether a word could be such a cookie is
- * noted while its bytes are at hand. `slack` is the most by which a request is rounded up.
- */
-static inline void cells_note_cookies(struct cells *cells, uint32_t number, const uint8_t *bytes,
-				      uint64_t size, uint64_t slack)
-{
-	const uint64_t first = load_u64(bytes), second = load_u64(bytes + WORD);
-
-	if (likely(first - 1 >= size && second - 1 >= size))
-		return;
-
-	const bool is_size = first > slack && size - first <= slack + 2 * WORD;
-	if (is_size || could_count(first, size - WORD, slack))
-		bitmap_set(cells->cookies, UINT64_C(2) * number);
-	if (is_size || could_count(second, size - 2 * WORD, slack))
-		bitmap_set(cells->cookies, UINT64_C(2) * number + 1);
-}
-
-static inline bool cells_has_cookie(const struct cells *cells, uint32_t number, uint64_t offset)
-{
-	return (offset == WORD || offset == 2 * WORD) &&
-	       bitmap_test(cells->cookies, UINT64_C(2) * number + offset / WORD - 1);
+	return bitmap_test(cells->traits, (uint64_t)number * CELL_TRAITS + trait);
 }
 
 static inline uint64_t region_granule(const struct region *region, uint64_t address)

@@ -1,5 +1,6 @@
 /* The public face of a scan. */
 #include "leakscan/blocks.h"
+#include "leakscan/names/groups.h"
 
 #define KNOWN_FLAGS ((uint64_t)(PLUMBER_SCAN_STRICT | PLUMBER_SCAN_UNALIGNED))
 
@@ -54,7 +55,7 @@ bool plumber_scan_next_block(const struct plumber_scan *scan, struct plumber_blo
 
 const struct plumber_group *plumber_scan_group(const struct plumber_scan *scan, size_t index)
 {
-	return index < scan->groups.count ? &scan->groups.items[index] : NULL;
+	return index < scan->groups->list.count ? &scan->groups->list.items[index].public : NULL;
 }
 
 const struct plumber_warning *plumber_scan_warning(const struct plumber_scan *scan, size_t index)

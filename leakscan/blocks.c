@@ -34,6 +34,7 @@ static bool describe(const struct cells *cells, const struct cell *cell, struct 
 
 	*block = (struct block){ .address = cell->start,
 				 .size = cell_size(cell),
+				 .cell = cell->number,
 				 .stale_link = verdict == VERDICT_MAYBE_STALE };
 	return verdict_state(verdict, &block->state);
 }

@@ -9,6 +9,7 @@
 
 struct block {
 	uint64_t address, size;
+	uint32_t cell;
 	enum plumber_state state;
 	bool stale_link; /* MAYBE_LEAKED only through what malloc probably left behind */
 };
@@ -25,6 +26,3 @@ struct block_cursor blocks_in(const struct plumber_scan *scan, unsigned states);
 bool blocks_next(struct block_cursor *cursor, struct block *block);
 /* The block whose usable bytes hold `address`. */
 bool blocks_find(const struct plumber_scan *scan, uint64_t address, struct block *block);
-
-/* The id of the group that a LEAKED or MAYBE_LEAKED block is in. */
-uint64_t group_id_of(const struct block *block);

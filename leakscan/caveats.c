@@ -117,7 +117,8 @@ struct plumber_error *caveats_on_verdicts(struct plumber_scan *scan)
 {
 	if (!scan->target->catches_segv)
 		return NULL;
-	vec_for_each(group, &scan->groups)
+	const struct plumber_group *group;
+	for (size_t i = 0; (group = plumber_scan_group(scan, i)); i++)
 		if (group->state == PLUMBER_LEAKED && group->count <= scan->thread_count &&
 		    group->bytes / group->count >= SMALLEST_SIGNAL_STACK)
 			return warning_add(

@@ -85,12 +85,20 @@ static bool is_into_pool(const struct recognition *recognition, struct link link
 	return offsets.count == POOL_POINTERS;
 }
 
+static bool is_past_cookie(const struct cells *cells, struct link link)
+{
+	return (link_offset(link) == WORD &&
+		cells_has_trait(cells, link_cell(link), TRAIT_COOKIE_8)) ||
+	       (link_offset(link) == 2 * WORD &&
+		cells_has_trait(cells, link_cell(link), TRAIT_COOKIE_16));
+}
+
 static bool is_idiom(const struct recognition *recognition, struct link link)
 {
 	const uint64_t offset = link_offset(link);
 
 	return (offset <= HEADER_LIMIT && recognition->by_offset[offset].count == HABIT) ||
-	       cells_has_cookie(recognition->marker->graph->cells, link_cell(link), offset) ||
+	       is_past_cookie(recognition->marker->graph->cells, link) ||
 	       is_into_pool(recognition, link) || is_second_base(recognition, link);
 }
 

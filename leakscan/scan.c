@@ -5,6 +5,8 @@
 #include "attach/headroom.h"
 #include "leakscan/caveats.h"
 #include "leakscan/estimate.h"
+#include "leakscan/names/catalog.h"
+#include "leakscan/names/groups.h"
 #include "leakscan/owners/origin.h"
 
 /* Threads cost more than they save on less than this. */
@@ -130,9 +132,9 @@ void plumber_scan_free(struct plumber_scan *scan)
 {
 	if (!scan)
 		return;
-	vec_for_each(group, &scan->groups)
-		free((char *)group->name);
-	vec_free(&scan->groups);
+	groups_free(scan->groups);
+	fold_free(scan->fold);
+	catalog_free(scan->catalog);
 	budget_clear_stock(&scan->budget);
 	origins_free(scan->origins);
 	graph_free(&scan->graph);

@@ -25,7 +25,8 @@ struct scan_options {
 	struct plumber_scan_options public;
 	struct progress *progress; /* optional */
 	bool locate_damage;
-	bool portable; /* leave the vector instructions unused */
+	bool name_every_group; /* and not only the largest, as suppressions need */
+	bool portable;	       /* leave the vector instructions unused */
 };
 
 enum scan_stage {
@@ -52,7 +53,8 @@ struct plumber_scan {
 	struct graph graph;
 
 	struct plumber_total totals[PLUMBER_REACHED + 1];
-	VEC(struct plumber_group) groups;
+	struct fold *fold;
+	struct groups *groups;
 	struct account *account;
 
 	/* Each of these is made when it is first needed. */
@@ -80,4 +82,3 @@ struct plumber_error *sweep_run(struct plumber_scan *scan);
 struct plumber_error *resolve_run(struct plumber_scan *scan);
 struct plumber_error *judge_run(struct plumber_scan *scan);
 void tally_run(struct plumber_scan *scan);
-struct plumber_error *groups_run(struct plumber_scan *scan);

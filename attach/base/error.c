@@ -23,6 +23,7 @@ static const char *const code_names[] = {
 	[ERROR_MAX_MEMORY] = "memory_over_budget",
 	[ERROR_TOO_LARGE] = "too_large",
 	[ERROR_BAD_CORE] = "bad_core",
+	[ERROR_BAD_SUPPRESSIONS] = "bad_suppressions",
 	[ERROR_READ_FAILED] = "read_failed",
 	[ERROR_WRITE_FAILED] = "write_failed",
 	[ERROR_DISK_FULL] = "disk_full",

@@ -1,13 +1,6 @@
 #include "cli/report/json.h"
 
-#include <inttypes.h>
 #include <time.h>
-
-#include "cli/report/json_stream.h"
-#include "leakscan/blocks.h"
-
-#define GROUP_CONTENTS_LIMIT 256
-#define BLOCK_CONTENTS_LIMIT (64 * KIB)
 
 const char *const json_state_names[PLUMBER_REACHED + 1] = {
 	[PLUMBER_FREE] = "free",
@@ -16,12 +9,13 @@ const char *const json_state_names[PLUMBER_REACHED + 1] = {
 	[PLUMBER_REACHED] = "reached",
 };
 
-static json_t *json_id(uint64_t id)
+json_t *json_total(struct plumber_total total)
 {
-	return json_sprintf("%016" PRIx64, id);
+	return json_pack("{so so}", "blocks", json_count(total.blocks), "bytes",
+			 json_count(total.bytes));
 }
 
-static json_t *json_hex(const uint8_t *bytes, size_t size)
+json_t *json_hex(const uint8_t *bytes, size_t size)
 {
 	static const char digits[] = "0123456789abcdef";
 	AUTO_FREE char *text = malloc(2 * size + 1);
@@ -48,16 +42,11 @@ static json_t *json_warnings(const warning_vec *warnings)
 {
 	json_t *array = json_array();
 
-	vec_for_each(warning, warnings) {
-		json_t *item = json_pack("{ss so so}", "code", warning->public.code, "message",
-					 json_text(warning->public.message), "bytes",
-					 json_count(warning->public.bytes));
-
-		if (json_array_append_new(array, item) < 0) {
-			json_decref(array);
-			return NULL;
-		}
-	}
+	vec_for_each(warning, warnings)
+		array = json_with_item(array,
+				       json_pack("{ss so so}", "code", warning->public.code,
+						 "message", json_text(warning->public.message),
+						 "bytes", json_count(warning->public.bytes)));
 	return array;
 }
 
@@ -76,73 +65,6 @@ struct json_stream json_begin_report(const struct job *job, const char *schema)
 			  json_milliseconds(scan->total_ns), "complete",
 			  plumber_scan_complete(scan), "warnings", json_warnings(&scan->warnings)));
 	return stream;
-}
-
-static json_t *json_summary(const struct plumber_scan *scan)
-{
-	json_t *summary = json_object();
-
-	for (size_t state = 0; state < ARRAY_SIZE(json_state_names); state++)
-		summary = json_with(summary, json_state_names[state],
-				    json_pack("{so so}", "blocks",
-					      json_count(scan->totals[state].blocks), "bytes",
-					      json_count(scan->totals[state].bytes)));
-	return summary;
-}
-
-static json_t *with_contents(const struct job *job, json_t *object, uint64_t address, size_t limit)
-{
-	uint8_t bytes[BLOCK_CONTENTS_LIMIT];
-	struct block block;
-
-	if (!options_show_contents(job->options) || !blocks_find(job->scan, address, &block))
-		return object;
-
-	const size_t size = target_read(job->target, address, bytes, min_u64(block.size, limit));
-	return size ? json_with(object, "contents", json_hex(bytes, size)) : object;
-}
-
-static json_t *json_group(const struct job *job, const struct plumber_group *group)
-{
-	json_t *object =
-		json_pack("{so ss so so so so s[o]}", "id", json_id(group->id), "state",
-			  json_state_names[group->state], "name", json_text(group->name), "count",
-			  json_count(group->count), "blocks", json_count(group->blocks), "bytes",
-			  json_count(group->bytes), "examples", json_address(group->example));
-
-	return with_contents(job, object, group->example, GROUP_CONTENTS_LIMIT);
-}
-
-static json_t *json_block(const struct job *job, const struct block *block)
-{
-	json_t *object = json_pack("{so so ss so}", "address", json_address(block->address), "size",
-				   json_count(block->size), "state", json_state_names[block->state],
-				   "group", json_id(group_id_of(block)));
-
-	if (block->stale_link)
-		object = json_with(object, "stale_link", json_true());
-	return with_contents(job, object, block->address, BLOCK_CONTENTS_LIMIT);
-}
-
-struct plumber_error *json_print_leaks(const struct job *job)
-{
-	struct json_stream stream = json_begin_report(job, "plumber.leaks/1");
-
-	stream_field(&stream, "summary", json_summary(job->scan));
-	stream_begin_array(&stream, "groups");
-	vec_for_each(group, &job->scan->groups)
-		stream_item(&stream, json_group(job, group));
-	stream_end_array(&stream);
-
-	if (job->options->all) {
-		struct block_cursor cursor = blocks_in(job->scan, LOST_STATES);
-
-		stream_begin_array(&stream, "blocks");
-		for (struct block block; !ferror(job->out) && blocks_next(&cursor, &block);)
-			stream_item(&stream, json_block(job, &block));
-		stream_end_array(&stream);
-	}
-	return stream_end(&stream);
 }
 
 static json_t *json_damage(const struct job *job, const struct damage *damage)

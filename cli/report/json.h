@@ -6,10 +6,12 @@
 
 extern const char *const json_state_names[PLUMBER_REACHED + 1];
 
+json_t *json_total(struct plumber_total total);
+json_t *json_hex(const uint8_t *bytes, size_t size);
+
 /* Writes the schema, the time, the target and the scan, with which every report starts. */
 struct json_stream json_begin_report(const struct job *job, const char *schema);
 
-struct plumber_error *json_print_leaks(const struct job *job);
 struct plumber_error *json_print_check(const struct job *job);
 struct plumber_error *json_print_snapshot(FILE *out, const struct plumber_target *target,
 					  const char *path, uint64_t bytes);

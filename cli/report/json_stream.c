@@ -100,3 +100,11 @@ json_t *json_with(json_t *object, const char *key, json_t *value)
 	json_decref(object);
 	return NULL;
 }
+
+json_t *json_with_item(json_t *array, json_t *value)
+{
+	if (json_array_append_new(array, value) == 0)
+		return array;
+	json_decref(array);
+	return NULL;
+}

@@ -28,3 +28,5 @@ json_t *json_milliseconds(uint64_t ns);
 json_t *json_count(uint64_t count);
 /* Adds a field to an object. If either is NULL, frees both and returns NULL. */
 json_t *json_with(json_t *object, const char *key, json_t *value);
+/* Likewise for an array. */
+json_t *json_with_item(json_t *array, json_t *value);

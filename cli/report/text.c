@@ -6,11 +6,6 @@
 #include "cli/report/escape.h"
 #include "cli/report/words.h"
 
-/* Without --all. */
-#define LEAKED_GROUPS_SHOWN 10
-#define MAYBE_GROUPS_SHOWN 3
-#define EXAMPLE_BYTES (8 * WORD)
-
 #define BOLD "1"
 #define RED "1;31"
 #define YELLOW "33"
@@ -23,7 +18,7 @@ static void print_styled(FILE *out, bool color, const char *style, const char *t
 		fputs(text, out);
 }
 
-static void print_state(const struct job *job, enum plumber_state state)
+void text_print_state(const struct job *job, enum plumber_state state)
 {
 	static const char *const styles[PLUMBER_REACHED + 1] = {
 		[PLUMBER_LEAKED] = RED, [PLUMBER_MAYBE_LEAKED] = YELLOW
@@ -39,7 +34,7 @@ void text_print_banner(const struct job *job, const char *banner)
 }
 
 /* Those that make the result incomplete come first. */
-static void print_warnings(FILE *out, bool color, const warning_vec *warnings)
+void text_print_warnings(FILE *out, bool color, const warning_vec *warnings)
 {
 	for (int grave = true; grave >= false; grave--) {
 		vec_for_each(warning, warnings) {
@@ -59,7 +54,7 @@ void text_print_header(const struct job *job)
 	const struct plumber_target *target = job->target;
 	FILE *out = job->out;
 
-	print_warnings(out, job->color, &scan->warnings);
+	text_print_warnings(out, job->color, &scan->warnings);
 	fprintf(out, "%s %d, ", target->ops->hold ? "process" : "core of process", target->pid);
 	print_escaped(out, target->exe ?: "an unknown program");
 	fprintf(out, ", %zu thread%s, %s malloc\n", scan->thread_count, plural(scan->thread_count),
@@ -71,86 +66,10 @@ void text_print_header(const struct job *job)
 	fputc('\n', out);
 }
 
-static void print_block(const struct job *job, const struct block *block, uint64_t limit)
+void text_print_name(FILE *out, const char *name, bool guess)
 {
-	print_state(job, block->state);
-	fprintf(job->out, " %" PRIu64 " bytes at 0x%016" PRIx64 "\n", block->size, block->address);
-	if (block->stale_link)
-		fputs("    # held only by what is probably a stale link of malloc's\n", job->out);
-	if (!options_show_contents(job->options))
-		return;
-
-	const uint64_t shown = words_print(job->out, job->scan, block, limit);
-	if (shown < min_u64(block->size, limit))
-		fputs("    # the contents can no longer be read\n", job->out);
-	else if (shown < block->size)
-		fprintf(job->out, "    # and %" PRIu64 " bytes more\n", block->size - shown);
-}
-
-static void print_groups(const struct job *job, enum plumber_state state, size_t limit)
-{
-	struct plumber_total hidden = { 0 };
-	size_t seen = 0;
-
-	vec_for_each(group, &job->scan->groups) {
-		struct block example;
-
-		if (group->state != state)
-			continue;
-		if (seen++ >= limit) {
-			hidden.blocks += group->blocks;
-			hidden.bytes += group->bytes;
-			continue;
-		}
-		fprintf(job->out, "# %016" PRIx64 "  %" PRIu64 " x ", group->id, group->count);
-		print_escaped(job->out, group->name);
-		fprintf(job->out, ", %" PRIu64 " bytes\n", group->bytes);
-		if (blocks_find(job->scan, group->example, &example))
-			print_block(job, &example, EXAMPLE_BYTES);
-	}
-	if (seen > limit)
-		fprintf(job->out, "# and %zu smaller %s group%s, of %s; --all shows every block\n",
-			seen - limit, state_word(state), plural(seen - limit),
-			size_text(hidden.bytes).text);
-}
-
-void text_print_leaks(const struct job *job)
-{
-	text_print_header(job);
-	if (warnings_worst(&job->scan->warnings) == IMPACT_ROOTS_MISSING)
-		fputs("with roots missing no block is certain to be lost, so those that seem to be "
-		      "count as maybe leaked\n",
-		      job->out);
-	text_print_banner(job, "==== LEAKS ====");
-	if (job->options->all) {
-		struct block_cursor cursor = blocks_in(job->scan, LOST_STATES);
-
-		for (struct block block; !ferror(job->out) && blocks_next(&cursor, &block);)
-			print_block(job, &block, UINT64_MAX);
-	} else {
-		print_groups(job, PLUMBER_LEAKED, LEAKED_GROUPS_SHOWN);
-		print_groups(job, PLUMBER_MAYBE_LEAKED, MAYBE_GROUPS_SHOWN);
-	}
-
-	text_print_banner(job, "==== SUMMARY ====");
-	for (enum plumber_state state = PLUMBER_FREE; state <= PLUMBER_REACHED; state++) {
-		const struct plumber_total total = job->scan->totals[state];
-
-		fprintf(job->out, "%" PRIu64 " bytes in %" PRIu64 " blocks ", total.bytes,
-			total.blocks);
-		print_state(job, state);
-		fputc('\n', job->out);
-	}
-}
-
-void text_print_blocks(const struct job *job)
-{
-	struct block_cursor cursor = blocks_in(job->scan, ANY_STATE);
-
-	print_warnings(stderr, false, &job->scan->warnings);
-	for (struct block block; !ferror(job->out) && blocks_next(&cursor, &block);)
-		fprintf(job->out, "0x%016" PRIx64 " 0x%" PRIx64 " %s\n", block.address, block.size,
-			state_word(block.state));
+	print_escaped(out, name);
+	fputs(guess ? " (a guess)" : "", out);
 }
 
 static void print_damage(const struct job *job, const struct damage *damage)
@@ -193,7 +112,7 @@ void text_print_check(const struct job *job)
 void text_print_snapshot(FILE *out, const struct plumber_target *target, const char *path,
 			 uint64_t bytes)
 {
-	print_warnings(out, false, &target->warnings);
+	text_print_warnings(out, false, &target->warnings);
 	fprintf(out, "saved %s of process %d, which was paused for %s, to ", size_text(bytes).text,
 		target->pid, duration_text(target->pause_ns).text);
 	print_escaped(out, path);

@@ -6,9 +6,11 @@
 /* The warnings, the target and the pause, with which every report starts. */
 void text_print_header(const struct job *job);
 void text_print_banner(const struct job *job, const char *banner);
+void text_print_warnings(FILE *out, bool color, const warning_vec *warnings);
+void text_print_state(const struct job *job, enum plumber_state state);
+/* The name of a type. */
+void text_print_name(FILE *out, const char *name, bool guess);
 
-void text_print_leaks(const struct job *job);
-void text_print_blocks(const struct job *job);
 void text_print_check(const struct job *job);
 void text_print_snapshot(FILE *out, const struct plumber_target *target, const char *path,
 			 uint64_t bytes);

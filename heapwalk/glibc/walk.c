@@ -4,6 +4,7 @@
  */
 #include "heapwalk/glibc/chain.h"
 #include "heapwalk/glibc/links.h"
+#include "heapwalk/traits.h"
 
 #define WALK_DONE UINT64_MAX
 /* Rounding up, and a remainder that was too small to split off. */
@@ -175,7 +176,7 @@ static inline void open_chunk(struct glibc *glibc, const struct region *region,
 	const struct bin_node node = { chunk, load_u64(block), load_u64(block + WORD) };
 	const uint32_t number = cells_add(cells, region, chunk + CHUNK_HEADER, walk->kind);
 
-	cells_note_cookies(cells, number, block, size - WORD, REQUEST_SLACK);
+	traits_note(cells, number, block, size - WORD, REQUEST_SLACK);
 	if (size <= glibc->fast_links.largest_chunk)
 		note_if_linked(glibc, number, chunk + CHUNK_HEADER, node.forward);
 	if (size >= SMALLEST_LARGE_CHUNK)
@@ -221,9 +222,8 @@ struct plumber_error *walk_window(void *state, const struct region *region,
 
 	if (is_mmapped(region)) {
 		if (window->start == region->range.start - CHUNK_HEADER)
-			cells_note_cookies(&glibc->heap->cells, region->first_cell,
-					   window->bytes + CHUNK_HEADER, range_size(region->range),
-					   PAGE);
+			traits_note(&glibc->heap->cells, region->first_cell,
+				    window->bytes + CHUNK_HEADER, range_size(region->range), PAGE);
 		return NULL;
 	}
 

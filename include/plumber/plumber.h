@@ -88,10 +88,12 @@ struct plumber_group {
 	uint64_t id;
 	const char *name;
 	enum plumber_state state;
-	uint64_t count;	  /* lost structures */
-	uint64_t blocks;  /* with what they hold */
-	uint64_t bytes;	  /* likewise */
-	uint64_t example; /* the address of one */
+	uint64_t count;	      /* lost structures */
+	uint64_t blocks;      /* with what they hold */
+	uint64_t bytes;	      /* likewise */
+	uint64_t example;     /* the address of one head */
+	const char *evidence; /* for the name */
+	bool guess;
 };
 
 struct plumber_warning {

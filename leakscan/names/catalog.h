@@ -1,34 +1,63 @@
 /* What blocks are, from the best evidence that there is. */
 #pragma once
 
-#include "leakscan/names/shape.h"
+#include "attach/base/map.h"
+#include "leakscan/names/containers.h"
 
-/* The blocks of one shape. */
+/* The blocks of one class, or else of one shape. */
 struct type {
-	uint64_t id; /* the same in every run and on every host */
-	struct shape shape;
-	char *name;	/* holds no heap contents */
-	char *evidence; /* likewise */
+	uint64_t id;	    /* the same in every run and on every host */
+	struct shape shape; /* of the example */
+	struct cell example;
+	bool is_class;
+
+	/* Neither holds any heap contents. Both are NULL until the type is named. */
+	char *name, *evidence;
 	bool guess;
 	const struct module *module; /* that the evidence is in, or NULL */
-	struct cell example;
-	uint64_t smallest, largest;
 };
 
-struct catalog;
+/* Live blocks to which DWARF has given one name, and which have one layout. */
+struct witness {
+	struct shape shape;
+	const char *name;
+	uint64_t count;
+};
+
+struct catalog {
+	struct plumber_scan *scan;
+	VEC(struct type) types;
+	struct map by_id, by_vtable;
+	size_t span_hint;
+
+	struct hash_nodes hash_nodes;
+	bool witnesses_heard;
+	VEC(struct witness) witnesses;
+};
 
 /* The scan's own, which starts empty and grows as it is asked. */
 struct plumber_error *catalog_get(struct plumber_scan *scan, struct catalog **out);
 void catalog_free(struct catalog *catalog);
 
-/* The number of a block's type. Numbers count up from 0. This is fast, and finds no name. */
+/* The number of a block's type. Numbers count up from 0. This is fast, and names only classes. */
 struct plumber_error *catalog_classify(struct catalog *catalog, const struct cell *cell,
 				       uint32_t *number);
-size_t catalog_size(const struct catalog *catalog);
+
+static inline size_t catalog_size(const struct catalog *catalog)
+{
+	return catalog->types.count;
+}
+
 /* Valid until the next block is classified. */
-struct type *catalog_type(const struct catalog *catalog, uint32_t number);
+static inline struct type *catalog_type(const struct catalog *catalog, uint32_t number)
+{
+	return &catalog->types.items[number];
+}
+
 /* Fills in the name of a type, if that has not been done. */
 struct plumber_error *catalog_name(struct catalog *catalog, uint32_t number);
+/* The same, but looking no further than its shape: for the long tail of a list. */
+struct plumber_error *catalog_name_plainly(struct catalog *catalog, uint32_t number);
 
 /* The best name for one block, by its DWARF type if it has been given one. It is the scan's. */
 struct plumber_error *catalog_name_block(struct plumber_scan *scan, uint32_t cell,

@@ -3,11 +3,25 @@
 
 #include "leakscan/scan.h"
 
+#define LAYOUT_WORDS 64
+#define EXACT_SIZE_LIMIT 256
+
 struct shape {
-	uint64_t size;	 /* usable; 0 where it is no part of the identity */
+	uint64_t size;	 /* usable */
 	uint64_t layout; /* bit i: word i is a pointer */
 	uint64_t first;	 /* its first word, if that points into a module */
 	bool text;
 };
 
-struct shape shape_of(const struct plumber_scan *scan, const struct cell *cell);
+/* One bug leaks buffers of many sizes, so these are told apart only by their power of two. */
+static inline bool shape_is_buffer(const struct shape *shape)
+{
+	return !shape->layout && shape->size > EXACT_SIZE_LIMIT;
+}
+
+/* `hint` makes blocks that come in address order faster. Start it at 0. */
+struct shape shape_of(const struct plumber_scan *scan, const struct cell *cell, size_t *hint);
+/* Made of nothing that changes between runs or hosts. Users store it, so it must never change. */
+uint64_t shape_id(const struct shape *shape);
+/* Whether two could be one struct, with some of its pointers null in one of them. */
+bool shapes_akin(const struct shape *a, const struct shape *b);

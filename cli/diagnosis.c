@@ -1,0 +1,231 @@
+#include "cli/diagnosis.h"
+
+#include <inttypes.h>
+
+#include "attach/base/units.h"
+#include "leakscan/account/account.h"
+
+/* What is certainly a bug wins over what may be intended, unless that is this many times larger. */
+#define BUG_WEIGHT 4
+/* Any program has this much of each kind, and a few threads that it has yet to join. */
+#define UNREMARKABLE_BYTES (4 * MIB)
+#define UNREMARKABLE_THREADS 8
+#define PLAIN_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-+./:,@"
+
+enum trouble {
+	NO_TROUBLE,
+	LEAK,
+	MAYBE_LEAK,
+	UNJOINED,
+	HELD,
+	FRAGMENTED,
+	OUTSIDE,
+	TROUBLES
+};
+
+struct facts {
+	const struct job *job;
+	const struct findings *findings;
+	const struct account *account;
+	uint64_t bytes[TROUBLES];
+	const struct group *largest[PLUMBER_REACHED + 1];
+};
+
+static void gather(struct facts *facts)
+{
+	const struct plumber_scan *scan = facts->job->scan;
+	const uint64_t *parts = facts->account->parts;
+
+	vec_for_each(group, &scan->groups->list) {
+		const enum plumber_state state = group->public.state;
+
+		if (group->suppressed)
+			continue;
+		facts->largest[state] = facts->largest[state] ?: group;
+		facts->bytes[state == PLUMBER_LEAKED ? LEAK : MAYBE_LEAK] += group->public.bytes;
+	}
+	if (facts->account->unjoined_threads > UNREMARKABLE_THREADS)
+		facts->bytes[UNJOINED] = max_u64(facts->account->unjoined_bytes, 1);
+	facts->bytes[HELD] = parts[PART_REACHED];
+	facts->bytes[FRAGMENTED] = parts[PART_FREE_RESIDENT];
+	facts->bytes[OUTSIDE] = parts[PART_ANONYMOUS] + parts[PART_SHARED] + parts[PART_STACKS] -
+				min_u64(facts->bytes[UNJOINED], parts[PART_STACKS]);
+}
+
+static enum trouble choose(const struct facts *facts)
+{
+	enum trouble worst = NO_TROUBLE;
+	uint64_t heaviest = 0;
+
+	for (enum trouble trouble = LEAK; trouble < TROUBLES; trouble++) {
+		const bool is_bug = trouble == LEAK || trouble == UNJOINED;
+		const uint64_t bytes = facts->bytes[trouble];
+		const uint64_t weight = is_bug			     ? BUG_WEIGHT * bytes
+					: bytes > UNREMARKABLE_BYTES ? bytes
+								     : 0;
+
+		if (weight > heaviest) {
+			heaviest = weight;
+			worst = trouble;
+		}
+	}
+	return worst;
+}
+
+static void describe_leak(FILE *out, const struct group *group, uint64_t bytes,
+			  struct diagnosis *diagnosis)
+{
+	const struct plumber_group *largest = &group->public;
+
+	diagnosis->culprit = largest->name;
+	fprintf(out, "%s %s, ", size_text(bytes).text,
+		largest->state == PLUMBER_LEAKED ? "has leaked" : "may have leaked");
+	if (largest->bytes < bytes)
+		fprintf(out, "%s of it ", size_text(largest->bytes).text);
+	fprintf(out, "in %" PRIu64 " x %s%s", largest->count, largest->name,
+		largest->guess ? " (a guess)" : "");
+}
+
+static void describe_held(FILE *out, const struct facts *facts, struct diagnosis *diagnosis)
+{
+	const struct census *census = &facts->findings->census;
+	const uint64_t reached = facts->job->scan->totals[PLUMBER_REACHED].bytes;
+	const uint64_t tenths = (census->owner_bytes * 10 + reached / 2) / reached;
+
+	fprintf(out, "the memory is still reachable: %s of blocks", size_text(reached).text);
+	if (!census->owner || tenths < 3) {
+		fputs(", spread over many roots", out);
+		return;
+	}
+	diagnosis->culprit = census->owner;
+	if (tenths < 10)
+		fprintf(out, ", about %" PRIu64 "0%% of it from %s", tenths, census->owner);
+	else
+		fprintf(out, ", nearly all from %s", census->owner);
+}
+
+static void describe(FILE *out, const struct facts *facts, enum trouble trouble,
+		     struct diagnosis *diagnosis)
+{
+	const struct account *account = facts->account;
+	const uint64_t bytes = facts->bytes[trouble];
+
+	switch (trouble) {
+	case LEAK:
+	case MAYBE_LEAK:
+		describe_leak(
+			out,
+			facts->largest[trouble == LEAK ? PLUMBER_LEAKED : PLUMBER_MAYBE_LEAKED],
+			bytes, diagnosis);
+		break;
+	case UNJOINED:
+		fprintf(out,
+			"%" PRIu64
+			" threads have exited and were never joined, and their stacks keep %s",
+			account->unjoined_threads, size_text(account->unjoined_bytes).text);
+		break;
+	case HELD:
+		describe_held(out, facts, diagnosis);
+		break;
+	case FRAGMENTED:
+		fprintf(out,
+			"the heap is fragmented: %s is free but still resident, and malloc_trim would return %s",
+			size_text(bytes).text, size_text(account->trimmable).text);
+		break;
+	case OUTSIDE:
+		fprintf(out,
+			"most of the memory is not malloc's: %s is in stacks and in the program's own mappings",
+			size_text(bytes).text);
+		break;
+	default:
+		fputs(facts->findings->suppressions.leaked.blocks
+			      ? "no leak but the suppressed ones"
+			      : "no leak",
+		      out);
+		fputs(", and nothing else stands out", out);
+	}
+	if (trouble != LEAK && facts->bytes[LEAK])
+		fprintf(out, "; %s has leaked too", size_text(facts->bytes[LEAK]).text);
+}
+
+static void print_argument(FILE *out, const char *option, const char *value)
+{
+	if (!value)
+		return;
+	if (!value[strspn(value, PLAIN_CHARACTERS)]) {
+		fprintf(out, " %s %s", option, value);
+		return;
+	}
+	fprintf(out, " %s '", option);
+	for (; *value; value++)
+		fprintf(out, *value == '\'' ? "'\\%c'" : "%c", *value);
+	fputc('\'', out);
+}
+
+static void suggest(FILE *out, const struct facts *facts, enum trouble trouble)
+{
+	const struct options *options = facts->job->options;
+
+	fputs("plumber ", out);
+	if (trouble == LEAK && facts->largest[PLUMBER_LEAKED]->holder)
+		fprintf(out, "why 0x%" PRIx64, facts->largest[PLUMBER_LEAKED]->live_example);
+	else if (trouble == LEAK)
+		fputs("leaks --all", out);
+	else if (trouble == MAYBE_LEAK)
+		fprintf(out, "why 0x%" PRIx64,
+			facts->largest[PLUMBER_MAYBE_LEAKED]->public.example);
+	else
+		fputs(trouble == HELD ? "owners" : "memory", out);
+
+	if (options->pid)
+		fprintf(out, " -p %d", options->pid);
+	print_argument(out, "-c", options->core);
+	print_argument(out, "-e", options->exe);
+	print_argument(out, "--sysroot", options->sysroot);
+	print_argument(out, "--debug-dir", options->debug_dirs);
+}
+
+struct plumber_error *diagnose(const struct job *job, struct findings *findings)
+{
+	static const char *const codes[TROUBLES] = {
+		[NO_TROUBLE] = "nothing_stands_out",
+		[LEAK] = "leak",
+		[MAYBE_LEAK] = "maybe_leak",
+		[UNJOINED] = "unjoined_threads",
+		[HELD] = "reachable",
+		[FRAGMENTED] = "fragmented",
+		[OUTSIDE] = "outside_malloc",
+	};
+	struct facts facts = { .job = job,
+			       .findings = findings,
+			       .account = job->scan->account ?: &(struct account){ 0 } };
+	struct diagnosis *diagnosis = &findings->diagnosis;
+	const bool complete = plumber_scan_complete(job->scan);
+	size_t message_size, next_size;
+
+	gather(&facts);
+	const enum trouble trouble = choose(&facts);
+	CLEANUP(fclosep) FILE *message = open_memstream(&diagnosis->message, &message_size);
+	CLEANUP(fclosep) FILE *next = open_memstream(&diagnosis->next, &next_size);
+	if (!message || !next)
+		return error_no_memory();
+
+	/* A partial scan can find trouble, but cannot rule it out. */
+	diagnosis->code = trouble == NO_TROUBLE && !complete ? "unknown" : codes[trouble];
+	if (trouble == NO_TROUBLE && !complete) {
+		fputs("none, since the scan is incomplete", message);
+	} else {
+		fputs(complete ? "" : "as far as could be seen, ", message);
+		describe(message, &facts, trouble, diagnosis);
+	}
+	suggest(next, &facts, trouble);
+	return fflush(message) == 0 && fflush(next) == 0 ? NULL : error_no_memory();
+}
+
+void findings_free(struct findings *findings)
+{
+	suppressions_free(&findings->suppressions);
+	census_free(&findings->census);
+	free(findings->diagnosis.message);
+	free(findings->diagnosis.next);
+}

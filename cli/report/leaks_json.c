@@ -1,0 +1,108 @@
+#include <inttypes.h>
+
+#include "cli/report/json.h"
+#include "cli/report/leaks.h"
+#include "leakscan/blocks.h"
+#include "leakscan/names/catalog.h"
+
+#define GROUP_CONTENTS_LIMIT 256
+#define BLOCK_CONTENTS_LIMIT (64 * KIB)
+
+static json_t *json_id(uint64_t id)
+{
+	return json_sprintf("%016" PRIx64, id);
+}
+
+static json_t *json_summary(const struct plumber_scan *scan)
+{
+	json_t *summary = json_object();
+
+	for (size_t state = 0; state < ARRAY_SIZE(scan->totals); state++)
+		summary = json_with(summary, json_state_names[state],
+				    json_total(scan->totals[state]));
+	return summary;
+}
+
+static json_t *with_contents(const struct job *job, json_t *object, uint64_t address, size_t limit)
+{
+	uint8_t bytes[BLOCK_CONTENTS_LIMIT];
+	struct block block;
+
+	if (!options_show_contents(job->options) || !blocks_find(job->scan, address, &block))
+		return object;
+
+	const size_t size = target_read(job->target, address, bytes, min_u64(block.size, limit));
+	return size ? json_with(object, "contents", json_hex(bytes, size)) : object;
+}
+
+static json_t *json_group(const struct job *job, const struct group *group)
+{
+	const struct plumber_group *about = &group->public;
+	json_t *holds = json_array();
+
+	for (uint32_t i = 0; i < group->held_type_count; i++)
+		holds = json_with_item(
+			holds,
+			json_text(catalog_type(job->scan->catalog, group->held_types[i])->name));
+
+	json_t *object = json_pack(
+		"{so ss so sb so so so so s[o] so so sb}", "id", json_id(about->id), "state",
+		json_state_names[about->state], "name", json_text(about->name), "guess",
+		about->guess, "evidence", json_text(about->evidence), "count",
+		json_count(about->count), "blocks", json_count(about->blocks), "bytes",
+		json_count(about->bytes), "examples", json_address(about->example), "holds", holds,
+		"live_holder", json_text(group->holder), "suppressed", group->suppressed);
+	return with_contents(job, object, about->example, GROUP_CONTENTS_LIMIT);
+}
+
+static json_t *json_block(const struct job *job, const struct block *block)
+{
+	json_t *object = json_pack("{so so ss so}", "address", json_address(block->address), "size",
+				   json_count(block->size), "state", json_state_names[block->state],
+				   "group", json_id(group_of(job->scan, block->cell)->public.id));
+
+	if (block->stale_link)
+		object = json_with(object, "stale_link", json_true());
+	return with_contents(job, object, block->address, BLOCK_CONTENTS_LIMIT);
+}
+
+static json_t *json_suppressed(const struct suppressions *suppressions)
+{
+	json_t *unused = json_array();
+
+	vec_for_each(rule, &suppressions->rules)
+		if (!rule->used)
+			unused = json_with_item(unused,
+						json_pack("{so so}", "line", json_count(rule->line),
+							  rule->pattern ? "pattern" : "id",
+							  rule->pattern ? json_text(rule->pattern)
+									: json_id(rule->id)));
+	return json_with(json_total(suppressions->leaked), "unused", unused);
+}
+
+struct plumber_error *json_print_leaks(const struct job *job, const struct findings *findings)
+{
+	const struct diagnosis *diagnosis = &findings->diagnosis;
+	struct json_stream stream = json_begin_report(job, "plumber.leaks/1");
+
+	stream_field(&stream, "summary", json_summary(job->scan));
+	stream_field(&stream, "verdict",
+		     json_pack("{ss so so so}", "code", diagnosis->code, "message",
+			       json_text(diagnosis->message), "culprit",
+			       json_text(diagnosis->culprit), "next", json_text(diagnosis->next)));
+	stream_field(&stream, "suppressed", json_suppressed(&findings->suppressions));
+	stream_begin_array(&stream, "groups");
+	vec_for_each(group, &job->scan->groups->list)
+		stream_item(&stream, json_group(job, group));
+	stream_end_array(&stream);
+
+	if (job->options->all) {
+		struct block_cursor cursor = blocks_in(job->scan, LOST_STATES);
+
+		stream_begin_array(&stream, "blocks");
+		for (struct block block; !ferror(job->out) && blocks_next(&cursor, &block);)
+			stream_item(&stream, json_block(job, &block));
+		stream_end_array(&stream);
+	}
+	return stream_end(&stream);
+}

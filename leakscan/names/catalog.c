@@ -1,0 +1,114 @@
+/* Sorting blocks into types. evidence.c finds their names. */
+#include "leakscan/names/catalog.h"
+
+#include "leakscan/dwarf/typing.h"
+#include "leakscan/names/rtti.h"
+
+#define NO_CLASS (MAP_ABSENT - 1)
+/* Each takes a few reads of the target. No program has this many classes in use. */
+#define VTABLE_PROBE_LIMIT 65536
+/* With its share of the tables that lead to it. */
+#define BYTES_PER_TYPE (2 * sizeof(struct type) + 64)
+
+struct plumber_error *catalog_get(struct plumber_scan *scan, struct catalog **out)
+{
+	if (!scan->catalog && (scan->catalog = calloc(1, sizeof(*scan->catalog))))
+		scan->catalog->scan = scan;
+	*out = scan->catalog;
+	return *out ? NULL : error_no_memory();
+}
+
+void catalog_free(struct catalog *catalog)
+{
+	if (!catalog)
+		return;
+	vec_for_each(type, &catalog->types) {
+		free(type->name);
+		free(type->evidence);
+	}
+	vec_free(&catalog->types);
+	map_free(&catalog->by_id);
+	map_free(&catalog->by_vtable);
+	vec_free(&catalog->hash_nodes.sizes);
+	vec_free(&catalog->witnesses);
+	free(catalog);
+}
+
+static struct plumber_error *find_or_add(struct catalog *catalog, uint64_t id,
+					 const struct shape *shape, const struct cell *cell,
+					 uint32_t *number)
+{
+	*number = map_get(&catalog->by_id, id);
+	if (*number != MAP_ABSENT)
+		return NULL;
+	*number = (uint32_t)catalog->types.count;
+	TRY(budget_charge(&catalog->scan->budget, BYTES_PER_TYPE));
+	TRY(vec_push(&catalog->types,
+		     (struct type){ .id = id, .shape = *shape, .example = *cell }));
+	return map_put(&catalog->by_id, id, *number);
+}
+
+static struct plumber_error *probe_vtable(struct catalog *catalog, const struct shape *shape,
+					  const struct cell *cell, uint32_t *number)
+{
+	struct plumber_target *target = catalog->scan->target;
+	char mangled[RTTI_NAME_LIMIT];
+	bool shared;
+
+	*number = NO_CLASS;
+	if (!rtti_read_name(target, shape->first, mangled))
+		return NULL;
+
+	AUTO_FREE char *name = rtti_class_name(mangled, &shared);
+	if (!name)
+		return NULL;
+	TRY(find_or_add(catalog, hash_text(mangled), shape, cell, number));
+
+	struct type *type = catalog_type(catalog, *number);
+	if (type->name)
+		return NULL;
+	type->is_class = true;
+	type->module = modules_find(&target->modules, shape->first);
+	type->name = TAKE(name);
+	type->evidence = strdup(shared ? "RTTI of the block that std::make_shared made for it"
+				       : "RTTI of its vtable");
+	return type->evidence ? NULL : error_no_memory();
+}
+
+struct plumber_error *catalog_classify(struct catalog *catalog, const struct cell *cell,
+				       uint32_t *number)
+{
+	const struct shape shape = shape_of(catalog->scan, cell, &catalog->span_hint);
+
+	if (shape.first && shape.first % WORD == 0) {
+		*number = map_get(&catalog->by_vtable, shape.first);
+		if (*number == MAP_ABSENT && catalog->by_vtable.count < VTABLE_PROBE_LIMIT) {
+			TRY(probe_vtable(catalog, &shape, cell, number));
+			TRY(map_put(&catalog->by_vtable, shape.first, *number));
+		}
+		if (*number < NO_CLASS)
+			return NULL;
+	}
+	return find_or_add(catalog, shape_id(&shape), &shape, cell, number);
+}
+
+struct plumber_error *catalog_name_block(struct plumber_scan *scan, uint32_t cell,
+					 const char **name, bool *guess)
+{
+	const struct cell found = cells_get(&scan->heap.cells, cell);
+	struct catalog *catalog;
+	uint32_t number;
+
+	TRY(catalog_get(scan, &catalog));
+	TRY(catalog_classify(catalog, &found, &number));
+	*guess = false;
+	*name = scan->typing && !catalog_type(catalog, number)->is_class
+			? typing_name(scan->typing, cell)
+			: NULL;
+	if (*name)
+		return NULL;
+	TRY(catalog_name(catalog, number));
+	*name = catalog_type(catalog, number)->name;
+	*guess = catalog_type(catalog, number)->guess;
+	return NULL;
+}

@@ -1,0 +1,193 @@
+#include "leakscan/names/containers.h"
+
+#include <elf.h>
+
+/* _Rb_tree_node_base: a colour, and then these. */
+enum {
+	TREE_PARENT = 8,
+	TREE_LEFT = 16,
+	TREE_RIGHT = 24,
+	TREE_HEADER = 32
+};
+enum {
+	STRING_BUFFER = 16,
+	STRING_WORDS = 4
+};
+
+#define FEWEST_BUCKETS_USED 6
+#define BUCKETS_EXAMINED 16
+#define HASH_NODE_SIZES_LIMIT 64
+
+/* In a C program the same shapes are somebody's own lists and trees. */
+static bool may_be_cxx(const struct plumber_target *target)
+{
+	vec_for_each(module, &target->modules)
+		if (starts_with(base_name(module->path), "libstdc++"))
+			return true;
+	return !target_auxv(target, AT_BASE);
+}
+
+static bool is_list_node(const struct graph *graph, uint64_t node)
+{
+	const uint64_t next = graph_pointer_at(graph, node),
+		       previous = graph_pointer_at(graph, node + WORD);
+
+	return next != node && graph_pointer_at(graph, next + WORD) == node &&
+	       graph_pointer_at(graph, previous) == node;
+}
+
+/* The root and the map's header are each other's parent. */
+static bool is_tree_node(const struct graph *graph, uint64_t node)
+{
+	const uint64_t parent = graph_pointer_at(graph, node + TREE_PARENT);
+
+	return parent && parent != node && !graph_link_at(graph, node) &&
+	       (graph_pointer_at(graph, parent + TREE_LEFT) == node ||
+		graph_pointer_at(graph, parent + TREE_RIGHT) == node ||
+		graph_pointer_at(graph, parent + TREE_PARENT) == node);
+}
+
+static bool is_prime(uint64_t number)
+{
+	for (uint64_t factor = 2; factor * factor <= number; factor++)
+		if (number % factor == 0)
+			return false;
+	return true;
+}
+
+/* The size of the block that a link points to the start of, or 0. */
+static uint64_t size_behind(const struct graph *graph, const struct link *link)
+{
+	if (!link || !link_is_to_cell(*link) || link_kind(*link) != LINK_START)
+		return 0;
+
+	const struct cell cell = cells_get(graph->cells, link_cell(*link));
+	return cell_size(&cell);
+}
+
+/* A prime number of buckets, each pointing at a node whose first word leads to another. */
+static uint64_t size_in_buckets(const struct graph *graph, uint32_t number)
+{
+	const struct links links = links_of_cell(graph, number);
+	const size_t count = min_u64((size_t)(links.end - links.first), BUCKETS_EXAMINED);
+	const struct cell table = cells_get(graph->cells, number);
+	const uint64_t words = cell_size(&table) / WORD;
+	const uint64_t size =
+		size_behind(graph, links.first) ?: size_behind(graph, links.first + 1);
+	size_t fitting = 0;
+
+	if (table.region->shift != SOLE_CELL_SHIFT && !is_prime(words) && !is_prime(words - 1) &&
+	    !is_prime(words - 2))
+		return 0;
+	for (const struct link *link = links.first; size && link < links.first + count; link++)
+		fitting += size_behind(graph, link) == size &&
+			   size_behind(graph,
+				       graph_link_at(
+					       graph,
+					       cells_get(graph->cells, link_cell(*link)).start)) ==
+				   size;
+	/* One bucket points at the table's own head, and a few nodes may be a size larger. */
+	return fitting >= count - count / 4 ? size : 0;
+}
+
+static bool has_size(const u64_vec *sizes, uint64_t size)
+{
+	vec_for_each(known, sizes)
+		if (*known == size)
+			return true;
+	return false;
+}
+
+static struct plumber_error *find_hash_nodes(const struct graph *graph, struct hash_nodes *nodes)
+{
+	nodes->searched = true;
+	for (uint32_t number = 0; number + 1 < graph->cells->count; number++) {
+		const uint8_t verdict = graph->cells->kinds[number];
+
+		if (graph->first_link[number + 1] - graph->first_link[number] <
+			    FEWEST_BUCKETS_USED ||
+		    (verdict != VERDICT_LEAKED && verdict < VERDICT_REACHED))
+			continue;
+
+		const uint64_t size = size_in_buckets(graph, number);
+		if (size && nodes->sizes.count < HASH_NODE_SIZES_LIMIT &&
+		    !has_size(&nodes->sizes, size))
+			TRY(vec_push(&nodes->sizes, size));
+	}
+	return NULL;
+}
+
+struct plumber_error *containers_match_node(const struct plumber_scan *scan,
+					    struct hash_nodes *hash_nodes, const struct cell *cell,
+					    const struct shape *shape,
+					    struct container_match *match)
+{
+	const struct graph *graph = &scan->graph;
+
+	*match = (struct container_match){ 0 };
+	if (!shape->layout || !may_be_cxx(scan->target))
+		return NULL;
+	if (is_list_node(graph, cell->start)) {
+		*match = (struct container_match){ "std::list node",
+						   "its neighbours point back at it", 0 };
+	} else if (shape->size > TREE_HEADER && is_tree_node(graph, cell->start)) {
+		*match = (struct container_match){ "std::map or std::set node",
+						   "its parent has it as a child", 0 };
+	} else if (size_behind(graph, graph_link_at(graph, cell->start)) == shape->size) {
+		if (!hash_nodes->searched)
+			TRY(find_hash_nodes(graph, hash_nodes));
+		if (has_size(&hash_nodes->sizes, shape->size))
+			*match = (struct container_match){
+				"std::unordered_map or set node",
+				"a prime number of buckets point into its chain", 0
+			};
+	}
+	return NULL;
+}
+
+/* A pointer, a length, and either the characters themselves or a capacity. */
+static bool is_string(const struct graph *graph, uint64_t address, uint64_t layout)
+{
+	const struct link *data = graph_link_at(graph, address);
+
+	if (layout & 6)
+		return false;
+	return graph_pointer_at(graph, address) == address + STRING_BUFFER ||
+	       (size_behind(graph, data) &&
+		cells_has_trait(graph->cells, link_cell(*data), TRAIT_TEXT));
+}
+
+/* Its start, its end, and the end of its storage. */
+static bool is_vector(const struct graph *graph, uint64_t address)
+{
+	const struct link *start = graph_link_at(graph, address);
+
+	if (!size_behind(graph, start) || !graph_link_at(graph, address + WORD) ||
+	    !graph_link_at(graph, address + 2 * WORD) || graph->shift == 0)
+		return false;
+	for (size_t i = 1; i < 3; i++)
+		if (!link_is_to_cell(start[i]) || link_cell(start[i]) != link_cell(*start))
+			return false;
+	return link_offset(start[2]) && link_offset(start[1]) <= link_offset(start[2]);
+}
+
+struct container_match containers_match_member(const struct plumber_scan *scan,
+					       const struct cell *cell, const struct shape *shape)
+{
+	for (uint64_t bits = may_be_cxx(scan->target) ? shape->layout : 0; bits; bits &= bits - 1) {
+		const uint64_t offset = lowest_bit(bits) * WORD;
+
+		if (is_vector(&scan->graph, cell->start + offset))
+			return (struct container_match){ "std::vector",
+							 "three rising pointers into one block",
+							 offset };
+		if (offset + STRING_WORDS * WORD <= shape->size &&
+		    is_string(&scan->graph, cell->start + offset,
+			      shape->layout >> lowest_bit(bits)))
+			return (struct container_match){
+				"std::string", "a pointer to its characters, then their number",
+				offset
+			};
+	}
+	return (struct container_match){ 0 };
+}

@@ -1,0 +1,279 @@
+/* Naming a type that is no C++ class. Each source of evidence is tried in turn, the best first. */
+#include <inttypes.h>
+#include <stdarg.h>
+
+#include "attach/base/units.h"
+#include "attach/symbols.h"
+#include "leakscan/dwarf/typing.h"
+#include "leakscan/names/catalog.h"
+
+/* Enough live blocks to have met every common type, and few enough to take no time. */
+#define WITNESS_LIMIT 30000
+#define FITS_SHOWN 3
+#define CONSTANT_SHOWN 40
+#define SHORTEST_CONSTANT 3
+
+/* Leaves NULL if memory runs out, which consult() notices. */
+PRINTF_LIKE(2) static void compose(char **text, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	if (vasprintf(text, format, args) < 0)
+		*text = NULL;
+	va_end(args);
+}
+
+static struct plumber_error *by_text(struct catalog *catalog, struct type *type)
+{
+	if (type->shape.text) {
+		compose(&type->name, "text");
+		compose(&type->evidence,
+			"it starts with printable characters, and has no pointers");
+	}
+	return NULL;
+}
+
+static struct plumber_error *hear_witnesses(struct catalog *catalog)
+{
+	CLEANUP(map_free) struct map known = { 0 };
+	struct plumber_scan *scan = catalog->scan;
+	struct typing *typing;
+	size_t position = 0, heard = 0;
+	uint32_t number;
+
+	catalog->witnesses_heard = true;
+	TRY(typing_get(scan, WITNESS_LIMIT, &typing));
+	while (typing && heard++ < WITNESS_LIMIT && typing_next(typing, &position, &number)) {
+		const struct cell cell = cells_get(&scan->heap.cells, number);
+		const struct witness witness = { shape_of(scan, &cell, &catalog->span_hint),
+						 typing_name(typing, number), 0 };
+		const uint64_t key = mix_u64(witness.shape.size + (uintptr_t)witness.name) +
+				     witness.shape.layout;
+
+		if (!witness.name)
+			continue;
+		if (map_get(&known, key) == MAP_ABSENT) {
+			TRY(map_put(&known, key, (uint32_t)catalog->witnesses.count));
+			TRY(vec_push(&catalog->witnesses, witness));
+		}
+		catalog->witnesses.items[map_get(&known, key)].count++;
+	}
+	return NULL;
+}
+
+/* 2 for the very same layout, and 1 for one that differs by null pointers. */
+static int likeness(const struct shape *a, const struct shape *b)
+{
+	if (a->size == b->size && a->layout == b->layout && !b->text)
+		return 2;
+	return shapes_akin(a, b);
+}
+
+static struct plumber_error *by_live_blocks(struct catalog *catalog, struct type *type)
+{
+	const struct witness *best = NULL;
+	uint64_t agreeing = 0, disagreeing = 0;
+
+	if (!catalog->witnesses_heard)
+		TRY(hear_witnesses(catalog));
+	vec_for_each(witness, &catalog->witnesses) {
+		const int fit = likeness(&type->shape, &witness->shape);
+
+		if (fit && (!best || (fit - likeness(&type->shape, &best->shape)
+					      ?: compare_u64(witness->count, best->count)) > 0))
+			best = witness;
+	}
+	if (!best)
+		return NULL;
+
+	vec_for_each(witness, &catalog->witnesses)
+		if (likeness(&type->shape, &witness->shape))
+			*(witness->name == best->name ? &agreeing : &disagreeing) += witness->count;
+	compose(&type->name, "%s", best->name);
+	compose(&type->evidence, "DWARF gives that type to %" PRIu64 " live block%s of its shape%s",
+		agreeing, plural(agreeing), disagreeing ? ", and other types to others" : "");
+	type->guess = disagreeing || !type->shape.layout;
+	return NULL;
+}
+
+static struct plumber_error *by_node_shape(struct catalog *catalog, struct type *type)
+{
+	struct container_match match;
+
+	TRY(containers_match_node(catalog->scan, &catalog->hash_nodes, &type->example, &type->shape,
+				  &match));
+	if (match.name) {
+		compose(&type->name, "%s of %" PRIu64 " bytes", match.name, type->shape.size);
+		compose(&type->evidence, "%s", match.evidence);
+		type->guess = true;
+	}
+	return NULL;
+}
+
+static struct plumber_error *by_fitting_structs(struct catalog *catalog, struct type *type)
+{
+	struct typing *typing = catalog->scan->typing;
+	const char *names[FITS_SHOWN] = { NULL };
+	const size_t count = typing ? typing_fits(typing, type->shape.size, type->shape.layout,
+						  names, FITS_SHOWN)
+				    : 0;
+
+	/* Size alone, shared by many, is no evidence. */
+	if (!count || (count > FITS_SHOWN && !type->shape.layout))
+		return NULL;
+	compose(&type->name, "%s", names[0]);
+	if (count == 1)
+		compose(&type->evidence,
+			"the only struct in the DWARF that fits its size and pointers");
+	else
+		compose(&type->evidence,
+			"%zu structs in the DWARF fit its size and pointers: %s, %s%s%s%s", count,
+			names[0], names[1], count > 2 ? ", " : "", count > 2 ? names[2] : "",
+			count > FITS_SHOWN ? ", ..." : "");
+	type->guess = true;
+	return NULL;
+}
+
+static struct plumber_error *by_member_shape(struct catalog *catalog, struct type *type)
+{
+	const struct container_match match =
+		containers_match_member(catalog->scan, &type->example, &type->shape);
+
+	if (match.name) {
+		compose(&type->name, "%" PRIu64 "-byte block with a %s", type->shape.size,
+			match.name);
+		compose(&type->evidence, "at +%" PRIu64 ", %s", match.offset, match.evidence);
+		type->guess = true;
+	}
+	return NULL;
+}
+
+/* Calls `describe` for each pointer of the example into a module's read-only part, until it names.
+ */
+static void look_at_constants(struct catalog *catalog, struct type *type,
+			      void (*describe)(struct plumber_target *, struct type *,
+					       uint64_t pointer, uint64_t offset))
+{
+	struct plumber_target *target = catalog->scan->target;
+
+	for (uint64_t bits = type->shape.layout; bits && !type->name; bits &= bits - 1) {
+		const uint64_t offset = lowest_bit(bits) * WORD;
+		const uint64_t pointer =
+			graph_pointer_at(&catalog->scan->graph, type->example.start + offset);
+		const struct mapping *mapping = mappings_find(&target->mappings, pointer);
+		const struct module *module = modules_find(&target->modules, pointer);
+
+		if (module && mapping &&
+		    (mapping->flags & (MAPPING_FILE | MAPPING_WRITE)) == MAPPING_FILE)
+			describe(target, type, pointer, offset);
+		if (type->name)
+			type->module = module;
+	}
+}
+
+static void describe_function(struct plumber_target *target, struct type *type, uint64_t pointer,
+			      uint64_t offset)
+{
+	struct place place;
+
+	if (!symbols_locate(target, pointer, &place) || !place.section ||
+	    strcmp(place.section, ".text") != 0 || (place.symbol && place.offset))
+		return;
+
+	AUTO_FREE char *function =
+		place.symbol ? symbol_demangle(place.symbol) ?: strdup(place.symbol) : NULL;
+	if (!function)
+		compose(&function, "%s+0x%" PRIx64, base_name(place.module->path), place.offset);
+	compose(&type->name, "%" PRIu64 "-byte block with function %s", type->shape.size,
+		function ?: "");
+	compose(&type->evidence, "a function pointer at +%" PRIu64, offset);
+}
+
+/* The string is the program's, from its file, so it is no heap content. */
+static void describe_string(struct plumber_target *target, struct type *type, uint64_t pointer,
+			    uint64_t offset)
+{
+	char text[CONSTANT_SHOWN + 1] = "";
+	size_t length = 0;
+
+	target_read(target, pointer, text, CONSTANT_SHOWN);
+	while (text[length] >= ' ' && text[length] <= '~')
+		length++;
+	if (length < SHORTEST_CONSTANT || text[length])
+		return;
+	compose(&type->name, "%" PRIu64 "-byte block with \"%s%s\"", type->shape.size, text,
+		length == CONSTANT_SHOWN ? "..." : "");
+	compose(&type->evidence, "a pointer to a constant string at +%" PRIu64, offset);
+}
+
+static struct plumber_error *by_constants(struct catalog *catalog, struct type *type)
+{
+	look_at_constants(catalog, type, describe_function);
+	look_at_constants(catalog, type, describe_string);
+	return NULL;
+}
+
+static struct plumber_error *by_size(struct catalog *catalog, struct type *type)
+{
+	const struct shape *shape = &type->shape;
+	const uint64_t pointers = count_bits(shape->layout);
+
+	if (shape_is_buffer(shape))
+		compose(&type->name, "buffer of %s to %s",
+			size_text(bit_mask(highest_bit(shape->size))).text,
+			size_text(2 * bit_mask(highest_bit(shape->size))).text);
+	else if (!pointers)
+		compose(&type->name, "%" PRIu64 "-byte block", shape->size);
+	else
+		compose(&type->name, "%" PRIu64 "-byte block with %s%" PRIu64 " pointer%s",
+			shape->size, shape->size > LAYOUT_WORDS * WORD ? "at least " : "", pointers,
+			plural(pointers));
+	compose(&type->evidence, "only its size and the places of its pointers");
+	return NULL;
+}
+
+typedef struct plumber_error *source_fn(struct catalog *catalog, struct type *type);
+
+static struct plumber_error *consult(struct catalog *catalog, struct type *type,
+				     source_fn *const *sources)
+{
+	for (; *sources && !type->name && !type->evidence; sources++)
+		TRY((*sources)(catalog, type));
+	return type->name && type->evidence ? NULL : error_no_memory();
+}
+
+/* A plain C struct can still be told by the library whose code or data it points to. */
+static const struct module *first_module(const struct plumber_scan *scan, const struct type *type)
+{
+	const struct module *module = NULL;
+
+	for (uint64_t bits = type->shape.layout; bits && !module; bits &= bits - 1)
+		module = modules_find(
+			&scan->target->modules,
+			graph_pointer_at(&scan->graph,
+					 type->example.start + lowest_bit(bits) * WORD));
+	return module;
+}
+
+struct plumber_error *catalog_name(struct catalog *catalog, uint32_t number)
+{
+	static source_fn *const sources[] = { by_text,	     by_live_blocks,
+					      by_node_shape, by_fitting_structs,
+					      by_constants,  by_member_shape,
+					      by_size,	     NULL };
+	struct type *type = catalog_type(catalog, number);
+
+	if (type->name)
+		return NULL;
+	TRY(consult(catalog, type, sources));
+	type->module = type->module ?: first_module(catalog->scan, type);
+	return NULL;
+}
+
+struct plumber_error *catalog_name_plainly(struct catalog *catalog, uint32_t number)
+{
+	static source_fn *const sources[] = { by_text, by_size, NULL };
+
+	return consult(catalog, catalog_type(catalog, number), sources);
+}

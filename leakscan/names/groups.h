@@ -1,0 +1,32 @@
+/* Lost structures, gathered by what their heads are. */
+#pragma once
+
+#include "leakscan/names/fold.h"
+
+#define HELD_TYPES 3
+
+struct group {
+	struct plumber_group public;
+	uint32_t type;
+	uint32_t
+		held_types[HELD_TYPES]; /* some of what the heads hold, other than their own type */
+	uint32_t held_type_count;
+	bool suppressed;
+
+	/* Where most live blocks of the same shape are, if that was looked into and there are any.
+	 */
+	char *holder;
+	uint64_t live_example; /* one of those */
+};
+
+struct groups {
+	VEC(struct group) list;	 /* LEAKED ones first, each kind largest first */
+	struct reserve of_block; /* uint32_t: for each lost block that is a head, the position of
+				    its group */
+};
+
+/* Fills in scan->groups. */
+struct plumber_error *groups_run(struct plumber_scan *scan);
+void groups_free(struct groups *groups);
+/* The group of a LEAKED or MAYBE_LEAKED cell. */
+const struct group *group_of(const struct plumber_scan *scan, uint32_t cell);

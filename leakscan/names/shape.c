@@ -1,0 +1,91 @@
+#include "leakscan/names/shape.h"
+
+#include "attach/base/map.h"
+
+/* A bit for each of a cell's first words that the sieve kept. */
+static uint64_t kept_words(const struct graph *graph, struct range words, size_t *hint)
+{
+	const struct span *spans = graph->spans.items;
+	uint64_t mask = 0;
+
+	if (*hint >= graph->spans.count || !range_has(spans[*hint].range, words.start))
+		*hint = max_u64(vec_count_upto(&graph->spans, words.start), 1) - 1;
+	for (size_t i = *hint; i < graph->spans.count && spans[i].range.start < words.end; i++) {
+		const struct range part = range_overlap(spans[i].range, words);
+		const uint64_t *kept = graph->kept + spans[i].first_kept;
+		const uint64_t bit = (part.start - spans[i].range.start) / WORD;
+		const uint64_t count = range_size(part) / WORD;
+
+		if (!count)
+			continue;
+
+		uint64_t bits = kept[bit / 64] >> bit % 64;
+		if (bit % 64 + count > 64)
+			bits |= kept[bit / 64 + 1] << (64 - bit % 64);
+		mask |= (bits & (UINT64_MAX >> (64 - count))) << (part.start - words.start) / WORD;
+	}
+	return mask;
+}
+
+/* What malloc left behind in a block is no part of its shape. */
+static bool is_programs(const struct plumber_scan *scan, const struct link *link, bool is_first)
+{
+	if (!link_is_to_cell(*link))
+		return mappings_find(&scan->target->mappings, link_bits(*link)) &&
+		       !ranges_have(&scan->heap.owned, link_bits(*link));
+	/* The end of a vector can look like such a link, but follows a pointer to its start. */
+	if (link_kind(*link) == LINK_HEADER)
+		return !is_first && link_is_to_cell(link[-1]) &&
+		       link_kind(link[-1]) != LINK_HEADER &&
+		       link_cell(link[-1]) == link_cell(*link);
+	return link_kind(*link) != LINK_TAGGED;
+}
+
+static void note_pointer(const struct plumber_scan *scan, const struct link *link, uint64_t word,
+			 struct shape *shape)
+{
+	if (!is_programs(scan, link, !shape->layout))
+		return;
+	shape->layout |= bit_mask(word);
+	if (word == 0 && !link_is_to_cell(*link) &&
+	    modules_find(&scan->target->modules, link_bits(*link)))
+		shape->first = link_bits(*link);
+}
+
+struct shape shape_of(const struct plumber_scan *scan, const struct cell *cell, size_t *hint)
+{
+	const struct graph *graph = &scan->graph;
+	const struct links links = links_of_cell(graph, cell->number);
+	struct shape shape = { .size = cell_size(cell) };
+	const struct range words = { cell->start,
+				     cell->start + min_u64(shape.size, LAYOUT_WORDS * WORD) };
+	const struct link *link = links.first;
+
+	if (link < links.end && graph->shift == 0) {
+		for (uint64_t at;
+		     link < links.end && (at = graph_link_address(graph, link)) < words.end; link++)
+			if (at % WORD == 0)
+				note_pointer(scan, link, (at - words.start) / WORD, &shape);
+	} else if (link < links.end) {
+		for (uint64_t bits = kept_words(graph, words, hint); bits; bits &= bits - 1)
+			note_pointer(scan, link++, lowest_bit(bits), &shape);
+	}
+	shape.text = !shape.layout && cells_has_trait(graph->cells, cell->number, TRAIT_TEXT);
+	return shape;
+}
+
+uint64_t shape_id(const struct shape *shape)
+{
+	if (shape->text)
+		return hash_text("text");
+	if (shape_is_buffer(shape))
+		return mix_u64(hash_text("buffer") + highest_bit(shape->size));
+	return mix_u64(mix_u64(shape->size) + shape->layout);
+}
+
+bool shapes_akin(const struct shape *a, const struct shape *b)
+{
+	const uint64_t common = a->layout & b->layout;
+
+	return a->size == b->size && common && (common == a->layout || common == b->layout);
+}
