@@ -33,7 +33,13 @@ static uint64_t read_number(int dir, const char *name, uint64_t otherwise)
 	return text && isdigit((unsigned char)*text) ? strtoull(text, NULL, 10) : otherwise;
 }
 
-static uint64_t free_in_cgroup(int root, const char *path, const struct cgroup_version *version)
+static uint64_t free_in(struct cgroup_memory cgroup)
+{
+	return cgroup.limit ? cgroup.limit - min_u64(cgroup.used, cgroup.limit) : UINT64_MAX;
+}
+
+static void consider_cgroup(int root, const char *path, const struct cgroup_version *version,
+			    struct cgroup_memory *tightest)
 {
 	AUTO_CLOSE const int dir = openat(root, path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	const uint64_t limit = min_u64(read_number(dir, version->limits[0], UINT64_MAX),
@@ -41,32 +47,52 @@ static uint64_t free_in_cgroup(int root, const char *path, const struct cgroup_v
 
 	/* Version 1 spells "no limit" as a huge number. */
 	if (limit >= ADDRESS_LIMIT)
-		return UINT64_MAX;
+		return;
 
 	AUTO_FREE char *stat = read_text(dir, "memory.stat");
-	uint64_t used = read_number(dir, version->usage, 0);
-	used -= min_u64(used, text_number(stat, version->reclaimable, 10));
-	return limit - min_u64(used, limit);
+	struct cgroup_memory cgroup = { limit ?: 1, read_number(dir, version->usage, 0) };
+	cgroup.used -= min_u64(cgroup.used, text_number(stat, version->reclaimable, 10));
+	if (free_in(cgroup) < free_in(*tightest))
+		*tightest = cgroup;
 }
 
 /* Any ancestor may be the one with the limit. In a container, only the topmost is mounted. */
-static uint64_t free_in_hierarchy(int root, const char *memberships,
-				  const struct cgroup_version *version)
+static void consider_hierarchy(int root, const char *memberships,
+			       const struct cgroup_version *version, struct cgroup_memory *tightest)
 {
-	const char *ours = strstr(memberships, version->controllers);
-	uint64_t least = UINT64_MAX;
+	const char *member = strstr(memberships, version->controllers);
 	char path[PATH_MAX];
 
-	if (!ours)
-		return least;
-	ours += strlen(version->controllers);
-	snprintf(path, sizeof(path), "%s%.*s", version->mount, (int)strcspn(ours, "\n"), ours);
+	if (!member)
+		return;
+	member += strlen(version->controllers);
+	/* It is outside our cgroup namespace, so no limit that we can see is its own. */
+	if (starts_with(member, "/.."))
+		return;
+	snprintf(path, sizeof(path), "%s%.*s", version->mount, (int)strcspn(member, "\n"), member);
 	for (;;) {
-		least = min_u64(least, free_in_cgroup(root, path, version));
+		consider_cgroup(root, path, version, tightest);
 		if (strlen(path) <= strlen(version->mount))
-			return least;
+			return;
 		*strrchr(path, '/') = '\0';
 	}
+}
+
+struct cgroup_memory cgroup_memory_under(int root, const char *memberships)
+{
+	struct cgroup_memory tightest = { 0 };
+
+	for (size_t i = 0; memberships && i < ARRAY_SIZE(versions); i++)
+		consider_hierarchy(root, memberships, &versions[i], &tightest);
+	return tightest;
+}
+
+struct cgroup_memory cgroup_memory_of(int process_dir)
+{
+	AUTO_CLOSE const int root = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	AUTO_FREE char *memberships = read_text(process_dir, "cgroup");
+
+	return cgroup_memory_under(root, memberships);
 }
 
 uint64_t headroom_under(int root)
@@ -76,11 +102,9 @@ uint64_t headroom_under(int root)
 	/* Kernels before 3.14 give only the second. */
 	const uint64_t kib =
 		text_number(host, "MemAvailable:", 10) ?: text_number(host, "MemFree:", 10);
-	uint64_t least = host ? kib * KIB : UINT64_MAX;
 
-	for (size_t i = 0; memberships && i < ARRAY_SIZE(versions); i++)
-		least = min_u64(least, free_in_hierarchy(root, memberships, &versions[i]));
-	return least;
+	return min_u64(host ? kib * KIB : UINT64_MAX,
+		       free_in(cgroup_memory_under(root, memberships)));
 }
 
 uint64_t headroom_bytes(void)

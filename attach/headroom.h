@@ -7,3 +7,13 @@
 uint64_t headroom_bytes(void);
 /* The same, from a tree that stands in for the root directory. */
 uint64_t headroom_under(int root);
+
+struct cgroup_memory {
+	uint64_t limit; /* 0 if there is none, or it cannot be seen from here */
+	uint64_t used;	/* by all its processes, less the file pages that are first to go */
+};
+
+/* Of the cgroups above the process whose /proc directory is given, the nearest to its limit. */
+struct cgroup_memory cgroup_memory_of(int process_dir);
+/* The same, from the text of its cgroup file and a stand-in for the root directory. */
+struct cgroup_memory cgroup_memory_under(int root, const char *memberships);

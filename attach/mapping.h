@@ -20,6 +20,10 @@ enum mapping_flag {
 	MAPPING_USER_PAGED = 1 << 8,
 	/* The file has been deleted or replaced since. `path` is the name it had. */
 	MAPPING_DELETED = 1 << 9,
+	/* Its pages come from the hugetlb pool, and so are no part of the RSS. */
+	MAPPING_HUGETLB = 1 << 10,
+	/* Another process maps some of its pages too, as after a fork. */
+	MAPPING_PAGES_IN_COMMON = 1 << 11,
 };
 
 struct mapping {
@@ -29,7 +33,7 @@ struct mapping {
 	uint64_t offset;
 	uint64_t device, inode; /* 0 if unknown */
 	uint64_t private_bytes; /* anonymous pages, resident or swapped, as last measured */
-	uint64_t swapped_bytes;
+	uint64_t swapped_bytes, resident_bytes;
 };
 
 /* Sorted and disjoint. */
@@ -47,6 +51,12 @@ void mappings_free(mapping_vec *mappings);
 static inline bool mapping_is_anonymous(const struct mapping *mapping)
 {
 	return !(mapping->flags & (MAPPING_FILE | MAPPING_SHARED | MAPPING_DEVICE));
+}
+
+/* Whether it may hold something that the program stored, and is safe to look at. */
+static inline bool mapping_is_surveyed(const struct mapping *mapping)
+{
+	return !(mapping->flags & (MAPPING_DEVICE | MAPPING_NEVER_WRITTEN));
 }
 
 /* A core does not name the memory that brk gives, but that lies far below what mmap does. */

@@ -8,9 +8,14 @@ enum {
 	DESCRIPTOR_NEXT = 704, /* on the list of running, or of cached, stacks */
 	DESCRIPTOR_PREVIOUS = 712,
 	DESCRIPTOR_TID = 720,
+	DESCRIPTOR_STATE = 776, /* cancelhandling */
 	DESCRIPTOR_SIZE = 2304, /* or a little more, in which there are no pointers */
 	DESCRIPTOR_ALIGNMENT = 64,
 };
+
+/* Bits of the state. Joining sets the second, and so does the exit of a detached thread. */
+#define STATE_EXITING 0x10U
+#define STATE_RELEASED 0x20U
 
 #define SMALLEST_STACK (16 * KIB)
 /* Strongly aligned TLS pushes the descriptor down from the top of its stack. */
@@ -93,16 +98,20 @@ static struct plumber_error *add_stack(struct search *search, const struct descr
 {
 	const uint64_t address = descriptor->address;
 	const struct range range = recorded_stack(descriptor);
+	const uint32_t state = load_u32(descriptor->bytes + DESCRIPTOR_STATE);
 
-	TRY(vec_push(search->stacks,
-		     (struct stack){
-			     .descriptor = address,
-			     .range = range,
-			     .tls = { address - min_u64(search->static_tls_size, address),
-				      range.end ?: address + DESCRIPTOR_SIZE },
-			     .dtv = field(descriptor, DESCRIPTOR_DTV),
-			     .thread = thread,
-		     }));
+	TRY(vec_push(
+		search->stacks,
+		(struct stack){
+			.descriptor = address,
+			.range = range,
+			.tls = { address - min_u64(search->static_tls_size, address),
+				 range.end ?: address + DESCRIPTOR_SIZE },
+			.dtv = field(descriptor, DESCRIPTOR_DTV),
+			.thread = thread,
+			.unjoined = !thread && !range_empty(range) &&
+				    (state & (STATE_EXITING | STATE_RELEASED)) == STATE_EXITING,
+		}));
 	TRY(vec_push(&search->leads, field(descriptor, DESCRIPTOR_NEXT) - DESCRIPTOR_NEXT));
 	TRY(vec_push(&search->leads, field(descriptor, DESCRIPTOR_PREVIOUS) - DESCRIPTOR_NEXT));
 	/* Stacks with no guard mapping between them merge into one mapping. */

@@ -14,6 +14,7 @@ struct stack {
 	struct range tls;	     /* static TLS and the descriptor */
 	uint64_t dtv;		     /* points 16 bytes into the table of dynamic TLS */
 	const struct thread *thread; /* NULL once it has exited */
+	bool unjoined;		     /* it has exited, and its stack is kept until it is joined */
 };
 
 typedef VEC(struct stack) stack_vec;

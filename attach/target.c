@@ -10,6 +10,8 @@ void content_free(struct content *content)
 	vec_free(&content->written);
 	vec_free(&content->lost);
 	vec_free(&content->omitted);
+	vec_free(&content->residency.anonymous);
+	content->residency = (struct residency){ 0 };
 }
 
 static struct plumber_error *survey(struct plumber_target *target)
@@ -19,10 +21,10 @@ static struct plumber_error *survey(struct plumber_target *target)
 	vec_for_each(mapping, &target->mappings) {
 		if (target_overdue(target))
 			break;
-		if (!(mapping->flags & (MAPPING_DEVICE | MAPPING_NEVER_WRITTEN)))
+		if (mapping_is_surveyed(mapping))
 			TRY(target->ops->survey(target, mapping, &target->content));
 	}
-	return NULL;
+	return (target->ops->weigh ?: residency_infer)(target);
 }
 
 struct plumber_error *target_hold(struct plumber_target *target, const struct hold_options *options)

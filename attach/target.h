@@ -8,6 +8,7 @@
 #include "attach/base/warning.h"
 #include "attach/mapping.h"
 #include "attach/module.h"
+#include "attach/residency.h"
 #include "attach/thread.h"
 
 /* Which bytes of the address space matter. All others are zero, or a file's, never modified. */
@@ -15,6 +16,7 @@ struct content {
 	range_vec written; /* may hold what the program stored, and can be read */
 	range_vec lost;	   /* holds such data, but cannot be read */
 	range_vec omitted; /* cannot be read, and may just as well be empty */
+	struct residency residency;
 };
 
 void content_free(struct content *content);
@@ -44,6 +46,8 @@ struct target_ops {
 	/* Appends what is in one mapping to `content`, in address order. */
 	struct plumber_error *(*survey)(struct plumber_target *target,
 					const struct mapping *mapping, struct content *content);
+	/* Completes content.residency after the survey. NULL if it can only be inferred. */
+	struct plumber_error *(*weigh)(struct plumber_target *target);
 	/* A descriptor for the very file that is mapped, never a namesake, or -1. */
 	int (*open_file)(struct plumber_target *target, const struct mapping *mapping);
 	struct plumber_error *(*measure)(struct plumber_target *target, struct workload *workload);

@@ -6,7 +6,7 @@
  *     detect                                  while the target runs
  *     is_busy, survey                         held
  *     begin_region, walk..., end_region       held; for each region, in address order
- *     finish                                  released: what it reads must decide nothing
+ *     finish, list_arenas                     released: what it reads must decide nothing
  *
  * What it finds wrong with the heap is a warning or damage. An error ends the scan.
  */
@@ -31,6 +31,8 @@ struct allocator {
 	struct plumber_error *(*end_region)(void *state, const struct region *region);
 	/* Marks its cached blocks free and its own internal. Lookups in the table work by now. */
 	struct plumber_error *(*finish)(void *state);
+	/* Appends its arenas, from what it has already read. */
+	struct plumber_error *(*list_arenas)(const void *state, heap_arena_vec *arenas);
 	void (*free)(void *state);
 };
 

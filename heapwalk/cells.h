@@ -37,6 +37,7 @@ struct region {
 	uint8_t header;	  /* the allocator's own links point this far before a block */
 	uint8_t overhead; /* bytes at the end of each cell that the program may not use */
 	uint32_t tag;	  /* for the allocator's own use */
+	uint32_t arena;	  /* the index of the one that it is in, if region_in_arena() */
 
 	bool abuts_mapping; /* so a pointer to its end means the start of that */
 	struct ranked_word *starts;
@@ -82,6 +83,12 @@ static inline bool cells_has_trait(const struct cells *cells, uint32_t number,
 				   enum cell_trait trait)
 {
 	return bitmap_test(cells->traits, (uint64_t)number * CELL_TRAITS + trait);
+}
+
+/* A block that is mapped on its own is in none. */
+static inline bool region_in_arena(const struct region *region)
+{
+	return region->shift != SOLE_CELL_SHIFT;
 }
 
 static inline uint64_t region_granule(const struct region *region, uint64_t address)

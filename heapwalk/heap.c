@@ -84,6 +84,7 @@ struct plumber_error *heap_finish(struct heap *heap)
 {
 	cells_index(&heap->cells);
 	TRY(heap->allocator->finish(heap->state));
+	TRY(heap->allocator->list_arenas(heap->state, &heap->arenas));
 	if (!heap->damage.count)
 		return NULL;
 
@@ -101,5 +102,8 @@ void heap_free(struct heap *heap)
 		heap->allocator->free(TAKE(heap->state));
 	cells_free(&heap->cells);
 	vec_free(&heap->owned);
+	vec_for_each(arena, &heap->arenas)
+		vec_free(&arena->returnable);
+	vec_free(&heap->arenas);
 	vec_free(&heap->damage);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attach/stacks.h"
+#include "heapwalk/arenas.h"
 #include "heapwalk/cells.h"
 #include "heapwalk/damage.h"
 #include "heapwalk/window.h"
@@ -17,6 +18,7 @@ struct heap {
 	void *state;
 	struct cells cells;
 	range_vec owned; /* the allocator's memory and its bookkeeping, none of which is a root */
+	heap_arena_vec arenas;
 	damage_vec damage;
 	size_t regions_begun;
 };

@@ -3,6 +3,7 @@
 #include "attach/base/clock.h"
 #include "attach/base/workers.h"
 #include "attach/headroom.h"
+#include "leakscan/account/account.h"
 #include "leakscan/caveats.h"
 #include "leakscan/estimate.h"
 #include "leakscan/names/catalog.h"
@@ -84,6 +85,7 @@ static struct plumber_error *summarise(struct plumber_scan *scan)
 {
 	progress_begin(scan->options.progress, "grouping", 0);
 	tally_run(scan);
+	TRY(account_run(scan));
 	TRY(groups_run(scan));
 	return caveats_on_verdicts(scan);
 }
@@ -137,6 +139,7 @@ void plumber_scan_free(struct plumber_scan *scan)
 	catalog_free(scan->catalog);
 	budget_clear_stock(&scan->budget);
 	origins_free(scan->origins);
+	account_free(scan->account);
 	graph_free(&scan->graph);
 	heap_free(&scan->heap);
 	vec_free(&scan->stacks);

@@ -62,6 +62,15 @@ uint64_t ranges_overlap_size(const range_vec *ranges, struct range range)
 	return size;
 }
 
+struct plumber_error *ranges_add_clipped(range_vec *to, const range_vec *ranges,
+					 struct range within)
+{
+	for (const struct range *range = ranges_from(ranges, within.start);
+	     range && range <= vec_last(ranges) && range->start < within.end; range++)
+		TRY(ranges_add(to, range_overlap(*range, within)));
+	return NULL;
+}
+
 struct plumber_error *ranges_subtract(range_vec *ranges, const range_vec *holes)
 {
 	AUTO_VEC range_vec left = { 0 };

@@ -42,4 +42,7 @@ bool ranges_have(const range_vec *ranges, uint64_t address);
 uint64_t ranges_size(const range_vec *ranges);
 /* How many bytes of `range` are in the set. */
 uint64_t ranges_overlap_size(const range_vec *ranges, struct range range);
+/* Appends the parts of `ranges` that lie in `within`. */
+struct plumber_error *ranges_add_clipped(range_vec *to, const range_vec *ranges,
+					 struct range within);
 struct plumber_error *ranges_subtract(range_vec *ranges, const range_vec *holes);

@@ -120,6 +120,7 @@ static const struct target_ops dump_ops = {
 	.capture = "core",
 	.read = dump_read_mapping,
 	.survey = dump_survey,
+	.weigh = dump_weigh,
 	.open_file = binaries_open,
 	.measure = measure,
 	.close = dump_close,

@@ -49,6 +49,7 @@ size_t dump_read_mapping(struct plumber_target *target, const struct mapping *ma
 
 struct plumber_error *dump_survey(struct plumber_target *target, const struct mapping *mapping,
 				  struct content *content);
+struct plumber_error *dump_weigh(struct plumber_target *target);
 
 /* notes.c */
 

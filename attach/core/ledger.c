@@ -15,6 +15,9 @@ enum kind {
 	KIND_UNREADABLE = 6,
 	KIND_KERNEL_WORDS = 7,
 	KIND_WARNING = 8,
+	/* No verdict depends on those from here on. */
+	KIND_RESIDENT = 9,
+	KIND_FIGURES = 10,
 };
 
 enum {
@@ -80,8 +83,8 @@ static void put(FILE *out, enum kind kind, const void *numbers, size_t count,
 	for (const char *const *string = strings; *string; string++)
 		length += strlen(*string) + 1;
 
-	const struct record_header header = { kind, RECORD_ESSENTIAL, (uint32_t)count,
-					      (uint32_t)align_up(length, WORD) };
+	const struct record_header header = { kind, kind < KIND_RESIDENT ? RECORD_ESSENTIAL : 0,
+					      (uint32_t)count, (uint32_t)align_up(length, WORD) };
 	fwrite(&header, sizeof(header), 1, out);
 	if (count)
 		fwrite(numbers, WORD, count, out);
@@ -153,6 +156,10 @@ void ledger_write(FILE *out, const struct plumber_target *target, const range_ve
 	    NO_STRINGS);
 	vec_for_each(warning, &target->warnings)
 		put_warning(out, warning);
+	if (target->content.residency.measured) {
+		put_ranges(out, KIND_RESIDENT, &target->content.residency.anonymous);
+		put(out, KIND_FIGURES, target->content.residency.figures, FIGURE_COUNT, NO_STRINGS);
+	}
 }
 
 /* An older writer knew fewer fields, so those past the end are 0 and "". */
@@ -254,6 +261,13 @@ static struct plumber_error *get_warning(struct dump *dump, const struct record 
 			   number(record, WARNING_BYTES), "%s", string(record, WARNING_MESSAGE));
 }
 
+static void get_figures(const struct record *record, struct residency *residency)
+{
+	residency->measured = true;
+	for (size_t i = 0; i < FIGURE_COUNT; i++)
+		residency->figures[i] = min_u64(number(record, i), ADDRESS_LIMIT);
+}
+
 static struct plumber_error *get(struct dump *dump, const struct record *record)
 {
 	switch (record->header.kind) {
@@ -273,6 +287,11 @@ static struct plumber_error *get(struct dump *dump, const struct record *record)
 		return get_words(record, &dump->target.kernel_words);
 	case KIND_WARNING:
 		return get_warning(dump, record);
+	case KIND_RESIDENT:
+		return get_ranges(dump, record, &dump->recorded.residency.anonymous);
+	case KIND_FIGURES:
+		get_figures(record, &dump->recorded.residency);
+		return NULL;
 	default:
 		return record->header.flags & RECORD_ESSENTIAL ? too_new(dump) : NULL;
 	}

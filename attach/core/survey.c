@@ -4,16 +4,6 @@
 #include "attach/base/file.h"
 #include "attach/core/dump.h"
 
-/* Appends the parts of `ranges` that lie in `within`. */
-static struct plumber_error *add_clipped(range_vec *to, const range_vec *ranges,
-					 struct range within)
-{
-	for (const struct range *range = ranges_from(ranges, within.start);
-	     range && range <= vec_last(ranges) && range->start < within.end; range++)
-		TRY(ranges_add(to, range_overlap(*range, within)));
-	return NULL;
-}
-
 /* The pages of `present` that are in no hole of the file. gcore does not align the two. */
 static struct plumber_error *add_data(const struct dump *dump, const struct segment *segment,
 				      struct range present, range_vec *written)
@@ -141,9 +131,10 @@ struct plumber_error *dump_survey(struct plumber_target *target, const struct ma
 	struct range left_out = mapping->range;
 
 	if (dump->is_snapshot) {
-		TRY(add_clipped(&content->written, &dump->recorded.written, mapping->range));
-		TRY(add_clipped(&content->lost, &dump->recorded.lost, mapping->range));
-		return add_clipped(&content->omitted, &dump->recorded.omitted, mapping->range);
+		TRY(ranges_add_clipped(&content->written, &dump->recorded.written, mapping->range));
+		TRY(ranges_add_clipped(&content->lost, &dump->recorded.lost, mapping->range));
+		return ranges_add_clipped(&content->omitted, &dump->recorded.omitted,
+					  mapping->range);
 	}
 	if (strcmp(mapping->path, "[vdso]") == 0)
 		return NULL;
@@ -158,4 +149,17 @@ struct plumber_error *dump_survey(struct plumber_target *target, const struct ma
 		left_out.start = max_u64(left_out.start, segment->dumped_end);
 	}
 	return survey_left_out(dump, mapping, left_out, segment, content);
+}
+
+struct plumber_error *dump_weigh(struct plumber_target *target)
+{
+	const struct residency *recorded = &dump_of(target)->recorded.residency;
+	struct residency *residency = &target->content.residency;
+
+	if (!recorded->measured)
+		return residency_infer(target);
+	residency->measured = true;
+	memcpy(residency->figures, recorded->figures, sizeof(residency->figures));
+	return ranges_add_clipped(&residency->anonymous, &recorded->anonymous,
+				  (struct range){ 0, ADDRESS_LIMIT });
 }

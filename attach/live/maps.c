@@ -7,7 +7,9 @@
 #include "attach/live/process.h"
 
 /* What only smaps tells. */
-#define DETAIL_FLAGS ((uint32_t)(MAPPING_DEVICE | MAPPING_NEVER_WRITTEN | MAPPING_USER_PAGED))
+#define DETAIL_FLAGS                                                              \
+	((uint32_t)(MAPPING_DEVICE | MAPPING_NEVER_WRITTEN | MAPPING_USER_PAGED | \
+		    MAPPING_HUGETLB | MAPPING_PAGES_IN_COMMON))
 
 static uint32_t classify(const char *permissions, char *path, uint64_t inode)
 {
@@ -56,7 +58,7 @@ static struct plumber_error *parse_mapping(char *line, mapping_vec *mappings)
 	return vec_last(mappings)->path ? NULL : error_no_memory();
 }
 
-static void parse_detail(const char *line, struct mapping *mapping)
+static void parse_detail(struct process *process, const char *line, struct mapping *mapping)
 {
 	const uint64_t bytes = strtoull(line + strcspn(line, " "), NULL, 10) * KIB;
 
@@ -65,7 +67,15 @@ static void parse_detail(const char *line, struct mapping *mapping)
 		mapping->private_bytes += bytes;
 	} else if (starts_with(line, "Anonymous:") || strstr(line, "_Hugetlb:")) {
 		mapping->private_bytes += bytes;
+	} else if (starts_with(line, "Rss:")) {
+		mapping->resident_bytes = bytes;
+	} else if (starts_with(line, "Shared_")) {
+		mapping->flags |= bytes ? MAPPING_PAGES_IN_COMMON : 0U;
+	} else if (starts_with(line, "AnonHugePages:") || strstr(line, "PmdMapped:")) {
+		process->transparent_huge += bytes;
 	} else if (starts_with(line, "VmFlags:")) {
+		if (strstr(line, " ht"))
+			mapping->flags |= MAPPING_HUGETLB;
 		if (strstr(line, " io") || strstr(line, " pf"))
 			mapping->flags |= MAPPING_DEVICE;
 		if ((mapping->flags & MAPPING_SHARED) && !strstr(line, " mw"))
@@ -86,6 +96,7 @@ static void inherit_details(mapping_vec *mappings, const mapping_vec *earlier)
 		mapping->flags |= before->flags & DETAIL_FLAGS;
 		mapping->private_bytes = before->private_bytes;
 		mapping->swapped_bytes = before->swapped_bytes;
+		mapping->resident_bytes = before->resident_bytes;
 	}
 }
 
@@ -98,12 +109,14 @@ struct plumber_error *maps_update(struct process *process, bool detailed)
 	AUTO_FREE char *line = NULL;
 	size_t capacity = 0;
 
+	if (detailed)
+		process->transparent_huge = 0;
 	while (file && getline(&line, &capacity, file) > 0) {
 		line[strcspn(line, "\n")] = '\0';
 		if (!isupper((unsigned char)line[0]))
 			TRY(parse_mapping(line, &mappings));
 		else if (mappings.count)
-			parse_detail(line, vec_last(&mappings));
+			parse_detail(process, line, vec_last(&mappings));
 	}
 	if (!mappings.count || !feof(file))
 		return process_gone(process);

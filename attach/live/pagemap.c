@@ -1,5 +1,6 @@
 #include "attach/live/pagemap.h"
 
+#include <fcntl.h>
 #include <sys/ioctl.h>
 
 #include "attach/base/file.h"
@@ -37,10 +38,30 @@ size_t pagemap_read(int pagemap, uint64_t address, uint64_t *entries, size_t cou
 	return read_at(pagemap, entries, count * WORD, address / PAGE * WORD) / WORD;
 }
 
-struct plumber_error *pagemap_find(int pagemap, struct range range, enum page_choice choice,
-				   range_vec *found)
+static struct plumber_error *note_run(struct scan_run run, enum page_choice choice,
+				      range_vec *found, struct census *census)
 {
-	const uint64_t unwanted = PAGEMAP_GUARD | (choice == PAGES_PRIVATE ? PAGEMAP_FILE : 0);
+	const bool file = run.categories & IS_FILE, resident = run.categories & IS_PRESENT;
+
+	if (resident && file)
+		census->file_bytes += range_size(run.range);
+	else if (resident && census->anonymous)
+		TRY(ranges_add(census->anonymous, run.range));
+	return file && choice == PAGES_PRIVATE ? NULL : ranges_add(found, run.range);
+}
+
+static uint64_t categories_of(uint64_t entry, const struct census *census)
+{
+	const bool zero_page =
+		census->only_exclusive && !(entry & (PAGEMAP_EXCLUSIVE | PAGEMAP_FILE));
+
+	return (entry & PAGEMAP_FILE ? IS_FILE : 0U) |
+	       ((entry & PAGEMAP_PRESENT) && !zero_page ? IS_PRESENT : 0U);
+}
+
+struct plumber_error *pagemap_find(int pagemap, struct range range, enum page_choice choice,
+				   range_vec *found, struct census *census)
+{
 	uint64_t entries[ENTRY_BATCH];
 
 	for (uint64_t at = range.start; at < range.end;) {
@@ -50,16 +71,17 @@ struct plumber_error *pagemap_find(int pagemap, struct range range, enum page_ch
 			return pagemap_failed();
 		for (size_t i = 0; i < count; i++, at += PAGE)
 			if ((entries[i] & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED)) &&
-			    !(entries[i] & unwanted))
-				TRY(ranges_add(found, (struct range){ at, at + PAGE }));
+			    !(entries[i] & PAGEMAP_GUARD))
+				TRY(note_run((struct scan_run){ { at, at + PAGE },
+								categories_of(entries[i], census) },
+					     choice, found, census));
 	}
 	return NULL;
 }
 
 struct plumber_error *pagemap_scan(int pagemap, struct range range, enum page_choice choice,
-				   range_vec *found)
+				   range_vec *found, struct census *census)
 {
-	const uint64_t unwanted = IS_ZERO_PAGE | (choice == PAGES_PRIVATE ? IS_FILE : 0);
 	struct scan_run runs[RUN_BATCH];
 
 	for (uint64_t at = range.start; at < range.end;) {
@@ -69,16 +91,17 @@ struct plumber_error *pagemap_scan(int pagemap, struct range range, enum page_ch
 			.end = range.end,
 			.runs = (uintptr_t)runs,
 			.run_count = RUN_BATCH,
-			.inverted = unwanted,
-			.all_of = unwanted,
+			.inverted = IS_ZERO_PAGE,
+			.all_of = IS_ZERO_PAGE,
 			.any_of = IS_PRESENT | IS_SWAPPED,
+			.reported = IS_PRESENT | IS_FILE,
 		};
 		const int count = ioctl(pagemap, SCAN_IOCTL, &request);
 
 		if (count < 0 || request.walk_end <= at)
 			return pagemap_failed();
 		for (int i = 0; i < count; i++)
-			TRY(ranges_add(found, runs[i].range));
+			TRY(note_run(runs[i], choice, found, census));
 		/* Some kernels report an end that lies before the last run. */
 		at = max_u64(request.walk_end, count ? runs[count - 1].range.end : 0);
 	}
@@ -90,4 +113,14 @@ bool pagemap_can_scan(int pagemap)
 	struct scan_request request = { .size = sizeof(request), .end = PAGE };
 
 	return ioctl(pagemap, SCAN_IOCTL, &request) >= 0;
+}
+
+bool pagemap_has_exclusive_bit(void)
+{
+	AUTO_CLOSE const int ours = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+	uint64_t entry = 0;
+
+	/* The page that holds `entry` has just been written to, so it is ours alone. */
+	pagemap_read(ours, (uintptr_t)&entry, &entry, 1);
+	return entry & PAGEMAP_EXCLUSIVE;
 }

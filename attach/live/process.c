@@ -144,6 +144,7 @@ static struct plumber_error *attach(struct process *process, pid_t id)
 				 "cannot open /proc/%d/pagemap: %m; scan a core with -c instead",
 				 process->tid);
 	process->has_pagemap_scan = pagemap_can_scan(process->pagemap);
+	process->has_exclusive_bit = pagemap_has_exclusive_bit();
 
 	TRY(read_auxv(process));
 	TRY(maps_update(process, false));
@@ -176,6 +177,7 @@ static struct plumber_error *measure(struct plumber_target *target, struct workl
 	if (!status)
 		return process_gone(process);
 	process->thread_count = text_number(status, "Threads:", 10);
+	process->cgroup = cgroup_memory_of(process->thread_dir);
 
 	*workload = (struct workload){
 		.pauses = true,
@@ -184,7 +186,7 @@ static struct plumber_error *measure(struct plumber_target *target, struct workl
 				  descriptors_count(process) * PAUSE_PER_DESCRIPTOR,
 	};
 	vec_for_each(mapping, &target->mappings) {
-		if (mapping->flags & (MAPPING_DEVICE | MAPPING_NEVER_WRITTEN))
+		if (!mapping_is_surveyed(mapping))
 			continue;
 		if (mapping->flags & MAPPING_SHARED)
 			TRY(measure_shared(target, mapping, &workload->bytes));
@@ -209,6 +211,7 @@ static const struct target_ops process_ops = {
 	.capture = "stop",
 	.read = memory_read,
 	.survey = survey_mapping,
+	.weigh = weigh_process,
 	.open_file = backing_open,
 	.measure = measure,
 	.hold = hold_begin,

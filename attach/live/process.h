@@ -1,6 +1,7 @@
 /* A running process as a target. Only the files of this folder see these. */
 #pragma once
 
+#include "attach/headroom.h"
 #include "attach/target.h"
 
 /* The parent's side of the helper that holds the threads. See tracer.h. */
@@ -21,7 +22,10 @@ struct process {
 	int mem, pagemap;
 	size_t thread_count;
 	bool forked; /* it inherited its heap, having never called exec */
-	bool has_pagemap_scan;
+	bool has_pagemap_scan, has_exclusive_bit;
+	/* As last measured. */
+	uint64_t transparent_huge;
+	struct cgroup_memory cgroup;
 	_Atomic uint64_t swapped_in;
 	struct hold hold;
 };
@@ -50,6 +54,9 @@ size_t memory_read(struct plumber_target *target, const struct mapping *mapping,
 /* survey.c */
 struct plumber_error *survey_mapping(struct plumber_target *target, const struct mapping *mapping,
 				     struct content *content);
+
+/* weigh.c */
+struct plumber_error *weigh_process(struct plumber_target *target);
 
 /* kernel_roots.c */
 size_t descriptors_count(const struct process *process);

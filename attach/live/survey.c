@@ -4,11 +4,25 @@
 #include "attach/live/pagemap.h"
 #include "attach/live/process.h"
 
-static struct plumber_error *find_pages(const struct process *process, struct range range,
-					enum page_choice choice, range_vec *found)
+/* One pass over the page tables both finds the pages and counts those that are resident. */
+static struct plumber_error *find_pages(const struct process *process,
+					const struct mapping *mapping, range_vec *found,
+					struct residency *residency)
 {
-	return (process->has_pagemap_scan ? pagemap_scan : pagemap_find)(process->pagemap, range,
-									 choice, found);
+	const bool shared = mapping->flags & MAPPING_SHARED;
+	const bool in_rss = !(mapping->flags & MAPPING_HUGETLB);
+	struct census census = {
+		.anonymous = in_rss ? &residency->anonymous : NULL,
+		.only_exclusive =
+			process->has_exclusive_bit && !(mapping->flags & MAPPING_PAGES_IN_COMMON),
+	};
+
+	TRY((process->has_pagemap_scan ? pagemap_scan : pagemap_find)(
+		process->pagemap, mapping->range, shared ? PAGES_MAPPED : PAGES_PRIVATE, found,
+		&census));
+	if (in_rss)
+		residency->figures[shared ? FIGURE_SHARED : FIGURE_FILES] += census.file_bytes;
+	return NULL;
 }
 
 /* A shared page can hold data and yet be absent from this process. The object knows. */
@@ -42,14 +56,12 @@ static struct plumber_error *survey_object(int fd, const struct mapping *mapping
  */
 static struct plumber_error *survey_mapped_pages(const struct process *process,
 						 const struct mapping *mapping,
-						 struct content *content)
+						 const range_vec *mapped, struct content *content)
 {
-	AUTO_VEC range_vec mapped = { 0 };
 	uint64_t at = mapping->range.start;
 	const bool doubt = process->forked || mapping->swapped_bytes;
 
-	TRY(find_pages(process, mapping->range, PAGES_MAPPED, &mapped));
-	vec_for_each(run, &mapped) {
+	vec_for_each(run, mapped) {
 		if (doubt)
 			TRY(ranges_add(&content->omitted, (struct range){ at, run->start }));
 		TRY(ranges_add(&content->written, *run));
@@ -63,16 +75,18 @@ struct plumber_error *survey_mapping(struct plumber_target *target, const struct
 				     struct content *content)
 {
 	const struct process *process = process_of(target);
+	AUTO_VEC range_vec mapped = { 0 };
 
-	if (strcmp(mapping->path, "[vdso]") == 0)
+	if (!(mapping->flags & MAPPING_SHARED) && strcmp(mapping->path, "[vdso]") != 0)
+		return find_pages(process, mapping, &content->written, &content->residency);
+	TRY(find_pages(process, mapping, &mapped, &content->residency));
+	if (!(mapping->flags & MAPPING_SHARED))
 		return NULL;
 	/* memfd_secret: not even the kernel can read it. */
 	if (strcmp(mapping->path, "/secretmem") == 0)
 		return ranges_add(&content->omitted, mapping->range);
-	if (!(mapping->flags & MAPPING_SHARED))
-		return find_pages(process, mapping->range, PAGES_PRIVATE, &content->written);
 
 	AUTO_CLOSE const int fd = backing_open(target, mapping);
 	return fd >= 0 ? survey_object(fd, mapping, content)
-		       : survey_mapped_pages(process, mapping, content);
+		       : survey_mapped_pages(process, mapping, &mapped, content);
 }

@@ -196,8 +196,14 @@ struct plumber_error *arenas_survey(struct glibc *glibc)
 	TRY(ranges_add(&glibc->heap->owned, glibc->tuning.range));
 
 	TRY(survey_main_heap(glibc, glibc->arenas.items));
-	for (size_t i = 1; i < glibc->arenas.count && !target_overdue(glibc->target); i++)
+	for (uint32_t i = 1; i < glibc->arenas.count && !target_overdue(glibc->target); i++) {
+		struct cells *cells = &glibc->heap->cells;
+		size_t region = cells->regions.count;
+
 		TRY(survey_heaps(glibc, &glibc->arenas.items[i]));
+		while (region < cells->regions.count)
+			cells->regions.items[region++].arena = i;
+	}
 	vec_sort(&glibc->tops, compare_keys);
 	return NULL;
 }

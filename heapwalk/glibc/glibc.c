@@ -133,5 +133,6 @@ const struct allocator glibc_allocator = {
 	.walk = walk_window,
 	.end_region = walk_end,
 	.finish = finish,
+	.list_arenas = trim_list_arenas,
 	.free = glibc_free,
 };

@@ -140,6 +140,9 @@ struct plumber_error *bins_add(struct glibc *glibc, struct bin_node node);
 struct plumber_error *bins_add_by_size(struct glibc *glibc, struct bin_node node);
 struct plumber_error *bins_verify(struct glibc *glibc);
 
+/* trim.c */
+struct plumber_error *trim_list_arenas(const void *state, heap_arena_vec *arenas);
+
 /* walk.c */
 void walk_begin(void *state, const struct region *region);
 struct plumber_error *walk_window(void *state, const struct region *region,

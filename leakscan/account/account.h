@@ -1,4 +1,4 @@
-/* Where the resident memory is. */
+/* Where the resident memory is. docs/memory.md has the method. */
 #pragma once
 
 #include "leakscan/scan.h"
@@ -17,13 +17,26 @@ enum account_part {
 	PART_COUNT,
 };
 
+/* All sizes are of resident bytes, unless they say otherwise. */
 struct account {
-	uint64_t rss; /* the kernel's own figure, where there is one */
+	uint64_t rss;	  /* the kernel's own figure, where there is one */
+	bool approximate; /* there is none: a core's contents stand in for what was resident */
 	uint64_t parts[PART_COUNT];
 	uint64_t trimmable; /* what malloc_trim would return */
 	uint64_t unjoined_threads, unjoined_bytes;
+	uint64_t unjoined_reserved; /* the address space of their stacks */
 };
 
-/* The last step of a scan. Fills in scan->account. */
+/* Fills in scan->account, once the blocks have been tallied. */
 struct plumber_error *account_run(struct plumber_scan *scan);
 void account_free(struct account *account);
+
+/* The part that a cell's usable bytes count in. */
+enum account_part account_part_of(uint8_t verdict);
+/* What trimming one arena would return. */
+uint64_t account_trimmable(const struct plumber_scan *scan, const struct heap_arena *arena);
+
+static inline const range_vec *resident_pages(const struct plumber_scan *scan)
+{
+	return &scan->target->content.residency.anonymous;
+}

@@ -21,6 +21,8 @@ START_TEST(both_ways_find_exactly_the_written_pages)
 	const struct range all = { (uintptr_t)memory, (uintptr_t)memory + PAGES * PAGE };
 	AUTO_VEC range_vec written = { 0 };
 	AUTO_VEC range_vec found = { 0 };
+	AUTO_VEC range_vec resident = { 0 };
+	struct census census = { &resident, .only_exclusive = pagemap_has_exclusive_bit() };
 	uint64_t seed = 1;
 
 	ck_assert_ptr_ne(memory, MAP_FAILED);
@@ -33,12 +35,23 @@ START_TEST(both_ways_find_exactly_the_written_pages)
 				     (struct range){ all.start + at, all.start + at + PAGE }));
 	}
 
-	assert_ok(pagemap_find(pagemap, all, PAGES_PRIVATE, &found));
+	assert_ok(pagemap_find(pagemap, all, PAGES_PRIVATE, &found, &census));
 	assert_same(&found, &written);
+	assert_same(&resident, &written);
+
+	/* Reading maps the zero page, which is in no RSS. */
+	for (uint64_t at = 0; at < PAGES * PAGE; at += PAGE)
+		ck_assert_int_le(((volatile char *)memory)[at], 1);
+	if (census.only_exclusive) {
+		found.count = resident.count = 0;
+		assert_ok(pagemap_find(pagemap, all, PAGES_PRIVATE, &found, &census));
+		assert_same(&resident, &written);
+	}
 	if (pagemap_can_scan(pagemap)) {
-		found.count = 0;
-		assert_ok(pagemap_scan(pagemap, all, PAGES_PRIVATE, &found));
+		found.count = resident.count = 0;
+		assert_ok(pagemap_scan(pagemap, all, PAGES_PRIVATE, &found, &census));
 		assert_same(&found, &written);
+		assert_same(&resident, &written);
 	}
 }
 END_TEST

@@ -1,0 +1,10 @@
+/* The memory account, for people and for programs. */
+#pragma once
+
+#include "cli/report/json.h"
+#include "leakscan/account/account.h"
+
+/* The `memory` object: the RSS and its parts. */
+json_t *json_memory(const struct account *account);
+/* One line with the RSS and its larger parts, and one more if there is swap or a limit. */
+void text_print_memory_brief(const struct job *job);
