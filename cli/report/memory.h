@@ -2,9 +2,12 @@
 #pragma once
 
 #include "cli/report/json.h"
-#include "leakscan/account/account.h"
+#include "leakscan/account/pins.h"
 
 /* The `memory` object: the RSS and its parts. */
 json_t *json_memory(const struct account *account);
 /* One line with the RSS and its larger parts, and one more if there is swap or a limit. */
 void text_print_memory_brief(const struct job *job);
+
+struct plumber_error *json_print_memory(const struct job *job, const arena_account_vec *arenas);
+void text_print_memory(const struct job *job, const arena_account_vec *arenas);

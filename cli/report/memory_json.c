@@ -15,3 +15,64 @@ json_t *json_memory(const struct account *account)
 		object = json_with(object, names[part], json_count(account->parts[part]));
 	return object;
 }
+
+static json_t *json_pin(const struct pin *pin)
+{
+	return json_pack("{so sb so so so s[o]}", "name", json_text(pin->name), "guess", pin->guess,
+			 "blocks", json_count(pin->blocks), "bytes", json_count(pin->bytes),
+			 "pinned", json_count(pin->pinned), "examples",
+			 json_address(pin->example.start));
+}
+
+static json_t *json_arena(const struct arena_account *arena)
+{
+	json_t *pins = json_array();
+
+	for (size_t i = 0; i < arena->pin_count; i++)
+		pins = json_with_item(pins, json_pin(&arena->pins[i]));
+	return json_pack("{so so so so so so so}", "address", json_address(arena->address),
+			 "resident", json_count(arena->resident), "in_use",
+			 json_count(arena->in_use), "trimmable", json_count(arena->trimmable),
+			 "pinned", json_count(arena->pinned), "retained",
+			 json_count(arena->retained), "pins", pins);
+}
+
+/* What a core does not record is unknown, which is not 0. */
+static json_t *json_figure(const struct residency *residency, enum figure figure)
+{
+	return residency->measured ? json_count(residency->figures[figure]) : json_null();
+}
+
+static json_t *json_cgroup(const uint64_t *figures)
+{
+	if (!figures[FIGURE_CGROUP_LIMIT])
+		return json_null();
+	return json_pack("{so so}", "limit", json_count(figures[FIGURE_CGROUP_LIMIT]), "used",
+			 json_count(figures[FIGURE_CGROUP_USED]));
+}
+
+struct plumber_error *json_print_memory(const struct job *job, const arena_account_vec *arenas)
+{
+	const struct account *account = job->scan->account;
+	const struct residency *residency = &job->target->content.residency;
+	struct json_stream stream = json_begin_report(job, "plumber.memory/1");
+
+	stream_field(&stream, "memory", json_memory(account));
+	stream_field(&stream, "approximate", json_boolean(account->approximate));
+	stream_field(&stream, "swap", json_figure(residency, FIGURE_SWAP));
+	stream_field(&stream, "huge_pages",
+		     json_pack("{so so}", "transparent",
+			       json_figure(residency, FIGURE_TRANSPARENT_HUGE), "hugetlb",
+			       json_figure(residency, FIGURE_HUGETLB)));
+	stream_field(&stream, "cgroup", json_cgroup(residency->figures));
+	stream_field(&stream, "unjoined_threads",
+		     json_pack("{so so so}", "count", json_count(account->unjoined_threads),
+			       "resident", json_count(account->unjoined_bytes), "reserved",
+			       json_count(account->unjoined_reserved)));
+	stream_field(&stream, "trimmable", json_count(account->trimmable));
+	stream_begin_array(&stream, "arenas");
+	vec_for_each(arena, arenas)
+		stream_item(&stream, json_arena(arena));
+	stream_end_array(&stream);
+	return stream_end(&stream);
+}

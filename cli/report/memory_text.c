@@ -3,19 +3,23 @@
 #include <inttypes.h>
 
 #include "attach/base/units.h"
+#include "cli/report/text.h"
 
 #define BRIEF_PARTS 4
+#define BAR_WIDTH 20
+/* A type that pins less is not worth a line. */
+#define SMALLEST_PIN (64 * KIB)
 
 static const struct {
 	const char *name, *meaning, *style;
 } parts[PART_COUNT] = {
-	[PART_LEAKED] = { "leaked", "blocks that nothing points to", "31" },
-	[PART_MAYBE_LEAKED] = { "maybe leaked", "blocks with only doubtful pointers", "33" },
+	[PART_LEAKED] = { "leaked", "blocks that cannot be reached", "31" },
+	[PART_MAYBE_LEAKED] = { "maybe leaked", "blocks with doubtful pointers", "33" },
 	[PART_REACHED] = { "reached", "blocks in use", "32" },
 	[PART_FREE_RESIDENT] = { "free", "freed, but kept by malloc", "36" },
 	[PART_ALLOCATOR] = { "allocator", "malloc's headers and tables", "34" },
 	[PART_STACKS] = { "stacks", "of threads, living or exited", "34" },
-	[PART_ANONYMOUS] = { "anonymous", "globals and other private memory", "34" },
+	[PART_ANONYMOUS] = { "anonymous", "globals, and private mappings", "34" },
 	[PART_SHARED] = { "shared", "writable shared mappings", "34" },
 	[PART_FILES] = { "files", "code and other mapped files", "34" },
 };
@@ -68,4 +72,116 @@ void text_print_memory_brief(const struct job *job)
 		print_cgroup(out, figures);
 		fputc('\n', out);
 	}
+}
+
+/* Coloured spaces need nothing of the terminal's font or encoding. */
+static void print_bar(const struct job *job, enum account_part part, double share)
+{
+	const int length = (int)min_u64((uint64_t)(share * BAR_WIDTH / 100 + 0.5), BAR_WIDTH);
+
+	if (job->color) {
+		fprintf(job->out, "\033[7;%sm%*s\033[0m", parts[part].style, length, "");
+	} else {
+		for (int i = 0; i < length; i++)
+			fputc('#', job->out);
+	}
+	fprintf(job->out, "%*s", BAR_WIDTH - length + 1, "");
+}
+
+static void print_parts(const struct job *job)
+{
+	const struct account *account = job->scan->account;
+	const bool bars = job->color || isatty(fileno(job->out));
+
+	for (enum account_part part = 0; part < PART_COUNT; part++) {
+		const double share = percent(account->parts[part], account->rss);
+
+		fprintf(job->out, "%-12s %10s %3.0f%% ", parts[part].name,
+			size_text(account->parts[part]).text, share);
+		if (bars)
+			print_bar(job, part, share);
+		fprintf(job->out, "%s%s\n", bars ? "" : " ", parts[part].meaning);
+	}
+	fprintf(job->out, "%-12s %10s\n", account->approximate ? "in the core" : "resident",
+		size_text(account->rss).text);
+}
+
+static void print_surroundings(const struct job *job)
+{
+	const uint64_t *figures = figures_of(job);
+	FILE *out = job->out;
+
+	if (job->scan->account->approximate) {
+		fputs("approximate: this core does not say which pages were resident, so all that "
+		      "it\nholds is counted, and mapped files are not; `plumber snapshot` records "
+		      "both\n",
+		      out);
+		return;
+	}
+	fprintf(out, "%-12s %10s       not resident\n", "swap",
+		size_text(figures[FIGURE_SWAP]).text);
+	fprintf(out, "%-12s %10s       transparent, among the resident\n", "huge pages",
+		size_text(figures[FIGURE_TRANSPARENT_HUGE]).text);
+	if (figures[FIGURE_HUGETLB])
+		fprintf(out, "%-12s %10s       not counted as resident\n", "hugetlb",
+			size_text(figures[FIGURE_HUGETLB]).text);
+	if (figures[FIGURE_CGROUP_LIMIT])
+		print_cgroup(out, figures);
+	else
+		fputs("no cgroup limit is in sight", out);
+	fputc('\n', out);
+}
+
+static void print_pin(FILE *out, const struct pin *pin)
+{
+	fprintf(out, "    %s pinned by %" PRIu64 " x ", size_text(pin->pinned).text, pin->blocks);
+	text_print_name(out, pin->name, pin->guess);
+	fprintf(out, ", such as 0x%" PRIx64 "\n", pin->example.start);
+}
+
+static void print_arenas(const struct job *job, const arena_account_vec *arenas)
+{
+	FILE *out = job->out;
+
+	fprintf(out, "%-18s %11s %11s %11s %11s %11s\n", "arena", "resident", "in use", "trimmable",
+		"pinned", "retained");
+	vec_for_each(arena, arenas) {
+		fprintf(out, "0x%016" PRIx64 " %11s %11s %11s %11s %11s\n", arena->address,
+			size_text(arena->resident).text, size_text(arena->in_use).text,
+			size_text(arena->trimmable).text, size_text(arena->pinned).text,
+			size_text(arena->retained).text);
+		for (size_t i = 0; i < arena->pin_count && arena->pins[i].pinned >= SMALLEST_PIN;
+		     i++)
+			print_pin(out, &arena->pins[i]);
+	}
+	fprintf(out, "malloc_trim(0) would return %s%s\n",
+		job->scan->account->approximate ? "at most " : "",
+		size_text(job->scan->account->trimmable).text);
+}
+
+static void print_threads(const struct job *job)
+{
+	const struct account *account = job->scan->account;
+
+	fprintf(job->out, "%" PRIu64 " thread%s exited without being joined",
+		account->unjoined_threads, plural(account->unjoined_threads));
+	if (account->unjoined_threads)
+		fprintf(job->out,
+			", keeping %s resident in %s of stacks\n"
+			"each needs pthread_join or pthread_detach",
+			size_text(account->unjoined_bytes).text,
+			size_text(account->unjoined_reserved).text);
+	fputc('\n', job->out);
+}
+
+void text_print_memory(const struct job *job, const arena_account_vec *arenas)
+{
+	text_print_header(job);
+	text_print_banner(job, "==== MEMORY ====");
+	print_parts(job);
+	print_surroundings(job);
+	text_print_banner(job, "==== ARENAS ====");
+	print_arenas(job, arenas);
+	text_print_banner(job, "==== THREADS ====");
+	print_threads(job);
 }

@@ -85,5 +85,25 @@ START_TEST(a_container_sees_only_the_top_of_version_1)
 }
 END_TEST
 
+START_TEST(a_target_has_its_own_limit_unless_it_is_out_of_sight)
+{
+	char path[] = "/tmp/plumber-headroom-XXXXXX";
+
+	ck_assert_ptr_nonnull(mkdtemp(path));
+	AUTO_CLOSE const int root = open(path, O_PATH);
+	create(root, &(struct file){ "sys/fs/cgroup/memory.max", "9000" });
+	create(root, &(struct file){ "sys/fs/cgroup/shop/memory.max", "5000" });
+	create(root, &(struct file){ "sys/fs/cgroup/shop/memory.current", "3000" });
+
+	const struct cgroup_memory inside = cgroup_memory_under(root, "0::/shop\n");
+	const struct cgroup_memory outside = cgroup_memory_under(root, "0::/../shop\n");
+	nftw(path, remove_entry, 8, FTW_DEPTH);
+	ck_assert_uint_eq(inside.limit, 5000);
+	ck_assert_uint_eq(inside.used, 3000);
+	ck_assert_uint_eq(outside.limit, 0);
+}
+END_TEST
+
 UNIT_SUITE(headroom, without_a_limit_the_host_decides, the_tightest_ancestor_decides,
-	   a_container_sees_only_the_top_of_version_1)
+	   a_container_sees_only_the_top_of_version_1,
+	   a_target_has_its_own_limit_unless_it_is_out_of_sight)

@@ -1,0 +1,161 @@
+#include "leakscan/account/pins.h"
+
+#include "leakscan/names/catalog.h"
+
+struct inquiry {
+	struct plumber_scan *scan;
+	struct catalog *catalog;
+	VEC(struct pin) pins;	 /* by type, for the arena at hand */
+	uint32_t next_uncounted; /* a block on two pages counts once */
+};
+
+struct page_use {
+	uint64_t free, in_use, live_blocks;
+};
+
+static bool is_live(const struct inquiry *inquiry, const struct cell *cell)
+{
+	return account_part_of(inquiry->scan->heap.cells.kinds[cell->number]) <= PART_REACHED;
+}
+
+/* `cell` is the first on the page. */
+static struct page_use use_of(const struct inquiry *inquiry, struct cell cell, struct range page)
+{
+	struct page_use use = { 0 };
+
+	while (cell.start < page.end) {
+		const bool live = is_live(inquiry, &cell);
+		const bool is_free = inquiry->scan->heap.cells.kinds[cell.number] == CELL_FREE;
+		const uint64_t start = cell.start;
+
+		cell_advance(&cell);
+
+		const struct range usable = { start, cell.start - cell.region->overhead };
+		const uint64_t bytes = range_size(range_overlap(usable, page));
+		use.free += is_free ? bytes : 0;
+		use.in_use += live ? bytes : 0;
+		use.live_blocks += live;
+	}
+	return use;
+}
+
+static struct plumber_error *blame(struct inquiry *inquiry, const struct cell *cell, uint64_t share)
+{
+	uint32_t type;
+
+	TRY(catalog_classify(inquiry->catalog, cell, &type));
+	while (inquiry->pins.count <= type)
+		TRY(vec_push(&inquiry->pins, (struct pin){ 0 }));
+
+	struct pin *pin = &inquiry->pins.items[type];
+	pin->pinned += share;
+	if (cell->number < inquiry->next_uncounted)
+		return NULL;
+	inquiry->next_uncounted = cell->number + 1;
+	pin->bytes += cell_size(cell);
+	if (!pin->blocks++)
+		pin->example = *cell;
+	return NULL;
+}
+
+static struct plumber_error *add_page(struct inquiry *inquiry, struct cell cell, struct range page,
+				      struct arena_account *account)
+{
+	const struct page_use use = use_of(inquiry, cell, page);
+
+	account->in_use += use.in_use;
+	*(use.live_blocks ? &account->pinned : &account->retained) += use.free;
+	/* A page that is mostly in use is not kept by any one block. */
+	if (!use.live_blocks || use.free < use.in_use)
+		return NULL;
+	for (; cell.start < page.end; cell_advance(&cell))
+		if (is_live(inquiry, &cell))
+			TRY(blame(inquiry, &cell, use.free / use.live_blocks));
+	return NULL;
+}
+
+/* Appends the resident pages in `range` that trimming would leave. */
+static struct plumber_error *find_staying(const struct plumber_scan *scan,
+					  const struct heap_arena *arena, struct range range,
+					  range_vec *staying)
+{
+	TRY(ranges_add_clipped(staying, resident_pages(scan), range));
+	return ranges_subtract(staying, &arena->returnable);
+}
+
+static struct plumber_error *add_region(struct inquiry *inquiry, const struct heap_arena *arena,
+					const struct region *region, struct arena_account *account)
+{
+	const struct plumber_scan *scan = inquiry->scan;
+	AUTO_VEC range_vec staying = { 0 };
+
+	account->resident += ranges_overlap_size(resident_pages(scan), region_with_header(region));
+	TRY(find_staying(scan, arena, region->range, &staying));
+	vec_for_each(run, &staying) {
+		for (uint64_t at = run->start; at < run->end;) {
+			const uint32_t number = region_cell(region, at);
+			const struct cell first = { region, number,
+						    region_cell_start(region, number, at) };
+			/* The pages inside one large cell are all alike, and are taken as one. */
+			const uint64_t end =
+				max_u64(align_up(at + 1, PAGE), align_down(cell_end(&first), PAGE));
+			const struct range page = { at, min_u64(end, run->end) };
+
+			TRY(add_page(inquiry, first, page, account));
+			at = page.end;
+		}
+	}
+	return NULL;
+}
+
+static struct plumber_error *name_worst_pins(struct inquiry *inquiry, struct arena_account *account)
+{
+	vec_sort(&inquiry->pins, compare_keys);
+	while (inquiry->pins.count && account->pin_count < PIN_LIMIT) {
+		struct pin pin = inquiry->pins.items[--inquiry->pins.count];
+
+		if (!pin.pinned)
+			break;
+		TRY(catalog_name_block(inquiry->scan, pin.example.number, &pin.name, &pin.guess));
+		account->pins[account->pin_count++] = pin;
+	}
+	return NULL;
+}
+
+static struct plumber_error *add_arena(struct inquiry *inquiry, size_t index,
+				       arena_account_vec *arenas)
+{
+	const struct plumber_scan *scan = inquiry->scan;
+	const struct heap_arena *arena = &scan->heap.arenas.items[index];
+	AUTO_VEC range_vec spare = { 0 };
+
+	TRY(find_staying(scan, arena, arena->spare, &spare));
+
+	struct arena_account account = {
+		.address = arena->address,
+		.resident = ranges_overlap_size(resident_pages(scan), arena->spare),
+		.trimmable = account_trimmable(scan, arena),
+		.retained = ranges_size(&spare),
+	};
+	inquiry->pins.count = inquiry->next_uncounted = 0;
+	vec_for_each(region, &scan->heap.cells.regions)
+		if (region_in_arena(region) && region->arena == index)
+			TRY(add_region(inquiry, arena, region, &account));
+	TRY(name_worst_pins(inquiry, &account));
+	return vec_push(arenas, account);
+}
+
+static void inquiry_free(struct inquiry *inquiry)
+{
+	vec_free(&inquiry->pins);
+}
+
+struct plumber_error *account_arenas(struct plumber_scan *scan, arena_account_vec *arenas)
+{
+	CLEANUP(inquiry_free) struct inquiry inquiry = { .scan = scan };
+
+	TRY(catalog_get(scan, &inquiry.catalog));
+	for (size_t i = 0; i < scan->heap.arenas.count; i++)
+		TRY(add_arena(&inquiry, i, arenas));
+	return NULL;
+}
