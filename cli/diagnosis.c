@@ -166,16 +166,16 @@ static void suggest(FILE *out, const struct facts *facts, enum trouble trouble)
 {
 	const struct options *options = facts->job->options;
 
-	fputs("plumber ", out);
+	fputs("plumber", out);
 	if (trouble == LEAK && facts->largest[PLUMBER_LEAKED]->holder)
-		fprintf(out, "why 0x%" PRIx64, facts->largest[PLUMBER_LEAKED]->live_example);
+		fprintf(out, " why 0x%" PRIx64, facts->largest[PLUMBER_LEAKED]->live_example);
 	else if (trouble == LEAK)
-		fputs("leaks --all", out);
+		print_argument(out, "types --type", facts->largest[PLUMBER_LEAKED]->public.name);
 	else if (trouble == MAYBE_LEAK)
-		fprintf(out, "why 0x%" PRIx64,
+		fprintf(out, " why 0x%" PRIx64,
 			facts->largest[PLUMBER_MAYBE_LEAKED]->public.example);
 	else
-		fputs(trouble == HELD ? "owners" : "memory", out);
+		fputs(trouble == HELD ? " owners" : " memory", out);
 
 	if (options->pid)
 		fprintf(out, " -p %d", options->pid);
@@ -196,9 +196,7 @@ struct plumber_error *diagnose(const struct job *job, struct findings *findings)
 		[FRAGMENTED] = "fragmented",
 		[OUTSIDE] = "outside_malloc",
 	};
-	struct facts facts = { .job = job,
-			       .findings = findings,
-			       .account = job->scan->account ?: &(struct account){ 0 } };
+	struct facts facts = { .job = job, .findings = findings, .account = job->scan->account };
 	struct diagnosis *diagnosis = &findings->diagnosis;
 	const bool complete = plumber_scan_complete(job->scan);
 	size_t message_size, next_size;

@@ -54,9 +54,9 @@ static struct plumber_error *open_output(struct job *job)
 
 static void print_costs(const struct plumber_scan *scan)
 {
-	static const char *const stage_names[STAGE_COUNT] = {
+	static const char *const stage_names[STAGES] = {
 		[STAGE_PLAN] = "plan", [STAGE_HOLD] = "hold",	[STAGE_RESOLVE] = "resolve",
-		[STAGE_MARK] = "mark", [STAGE_GROUP] = "group",
+		[STAGE_MARK] = "mark", [STAGE_COUNT] = "count", [STAGE_GROUP] = "group",
 	};
 	const unsigned jobs = scan->options.public.jobs;
 
@@ -64,10 +64,9 @@ static void print_costs(const struct plumber_scan *scan)
 		"plumber: read %s with %u thread%s; kept %u pointers; tables take %s\nplumber:",
 		size_text(scan->bytes_read).text, jobs, plural(jobs), scan->graph.link_count,
 		size_text(scan->budget.used).text);
-	for (size_t stage = 0; stage < STAGE_COUNT; stage++)
+	for (size_t stage = 0; stage < STAGES; stage++)
 		fprintf(stderr, " %s %s%s", stage_names[stage],
-			duration_text(scan->stage_ns[stage]).text,
-			stage + 1 < STAGE_COUNT ? "," : "\n");
+			duration_text(scan->stage_ns[stage]).text, stage + 1 < STAGES ? "," : "\n");
 }
 
 struct plumber_error *job_scan(struct job *job, struct scan_options scan_options)

@@ -1,5 +1,7 @@
 /* plumber leaks */
 #include "cli/report/leaks.h"
+#include "attach/base/clock.h"
+#include "attach/base/units.h"
 
 static enum exit_status status_of(const struct job *job, const struct suppressions *suppressions)
 {
@@ -17,7 +19,11 @@ static struct plumber_error *report(const struct job *job, struct findings *find
 		text_print_blocks(job);
 		return NULL;
 	}
+
+	const uint64_t start = clock_now();
 	TRY(census_take(job->scan, LEAKED_GROUPS_SHOWN, &findings->census));
+	if (job->options->verbose)
+		fprintf(stderr, "plumber: census %s\n", duration_text(clock_now() - start).text);
 	TRY(diagnose(job, findings));
 	if (job->options->json)
 		return json_print_leaks(job, findings);

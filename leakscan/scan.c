@@ -81,11 +81,16 @@ static struct plumber_error *resolve(struct plumber_scan *scan)
 	return NULL;
 }
 
-static struct plumber_error *summarise(struct plumber_scan *scan)
+static struct plumber_error *count(struct plumber_scan *scan)
+{
+	progress_begin(scan->options.progress, "counting", 0);
+	tally_run(scan);
+	return account_run(scan);
+}
+
+static struct plumber_error *group(struct plumber_scan *scan)
 {
 	progress_begin(scan->options.progress, "grouping", 0);
-	tally_run(scan);
-	TRY(account_run(scan));
 	TRY(groups_run(scan));
 	return caveats_on_verdicts(scan);
 }
@@ -110,16 +115,16 @@ static struct plumber_error *blame_truncation(const struct plumber_target *targe
 struct plumber_error *scan_run(struct plumber_target *target, const struct scan_options *options,
 			       struct plumber_scan **out)
 {
-	static struct plumber_error *(*const stages[STAGE_COUNT])(struct plumber_scan *) = {
-		[STAGE_PLAN] = plan,	  [STAGE_HOLD] = capture,    [STAGE_RESOLVE] = resolve,
-		[STAGE_MARK] = judge_run, [STAGE_GROUP] = summarise,
+	static struct plumber_error *(*const stages[STAGES])(struct plumber_scan *) = {
+		[STAGE_PLAN] = plan,	  [STAGE_HOLD] = capture, [STAGE_RESOLVE] = resolve,
+		[STAGE_MARK] = judge_run, [STAGE_COUNT] = count,  [STAGE_GROUP] = group,
 	};
 	CLEANUP(scan_freep) struct plumber_scan *scan = malloc(sizeof(*scan));
 
 	if (!scan)
 		return error_no_memory();
 	*scan = (struct plumber_scan){ .target = target, .options = *options };
-	for (size_t stage = 0; stage < STAGE_COUNT; stage++) {
+	for (size_t stage = 0; stage < STAGES; stage++) {
 		const uint64_t start = clock_now();
 
 		TRY(blame_truncation(target, stages[stage](scan)));

@@ -2,7 +2,7 @@
  * A scan, from plan to verdicts:
  *
  *     before         while the target is held              after release
- *     plan    ->     survey -> choose roots -> sweep   ->  resolve -> judge -> tally, group
+ *     plan    ->     survey -> choose roots -> sweep   ->  resolve -> judge -> count -> group
  */
 #pragma once
 
@@ -34,15 +34,16 @@ enum scan_stage {
 	STAGE_HOLD,
 	STAGE_RESOLVE,
 	STAGE_MARK,
+	STAGE_COUNT,
 	STAGE_GROUP,
-	STAGE_COUNT
+	STAGES
 };
 
 struct plumber_scan {
 	struct plumber_target *target;
 	struct scan_options options; /* with the defaults filled in */
 	time_t time;
-	uint64_t pause_ns, total_ns, stage_ns[STAGE_COUNT];
+	uint64_t pause_ns, total_ns, stage_ns[STAGES];
 	uint64_t bytes_read, bytes_missing;
 	size_t thread_count;
 

@@ -2,6 +2,7 @@
 
 #include "cli/report/json.h"
 #include "cli/report/leaks.h"
+#include "cli/report/memory.h"
 #include "leakscan/blocks.h"
 #include "leakscan/names/catalog.h"
 
@@ -86,6 +87,7 @@ struct plumber_error *json_print_leaks(const struct job *job, const struct findi
 	struct json_stream stream = json_begin_report(job, "plumber.leaks/1");
 
 	stream_field(&stream, "summary", json_summary(job->scan));
+	stream_field(&stream, "memory", json_memory(job->scan->account));
 	stream_field(&stream, "verdict",
 		     json_pack("{ss so so so}", "code", diagnosis->code, "message",
 			       json_text(diagnosis->message), "culprit",

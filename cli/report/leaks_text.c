@@ -3,6 +3,7 @@
 #include "attach/base/units.h"
 #include "cli/report/escape.h"
 #include "cli/report/leaks.h"
+#include "cli/report/memory.h"
 #include "cli/report/text.h"
 #include "cli/report/words.h"
 #include "leakscan/names/catalog.h"
@@ -96,6 +97,7 @@ static void print_suppressions(const struct job *job, const struct suppressions 
 static void print_head(const struct job *job, const struct findings *findings)
 {
 	text_print_header(job);
+	text_print_memory_brief(job);
 	if (warnings_worst(&job->scan->warnings) == IMPACT_ROOTS_MISSING)
 		fputs("with roots missing no block is certain to be lost, so those that seem to be "
 		      "count as maybe leaked\n",

@@ -7,6 +7,7 @@ from pathlib import Path
 
 sys.dont_write_bytecode = True
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
+import naming  # noqa: E402
 import speed  # noqa: E402
 import stale  # noqa: E402
 
@@ -25,6 +26,7 @@ def main():
         stale.report()
     else:
         speed.report(options.blocks, options.runs, with_peers=options.what == "peers")
+        naming.report(options.blocks, options.runs)
 
 
 if __name__ == "__main__":

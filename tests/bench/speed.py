@@ -26,10 +26,10 @@ Sample = collections.namedtuple("Sample", "time stall rss leaks", defaults=[None
 class Heap:
     """A running heap.c."""
 
-    def __init__(self, blocks, *flags):
+    def __init__(self, blocks, *flags, leaks=LEAKS):
         self.log = tempfile.TemporaryFile("a+")
         self.process = subprocess.Popen(
-            [harness.build(HERE / "heap.c", "-O2", *flags), str(blocks), str(LEAKS)],
+            [harness.build(HERE / "heap.c", "-O2", *flags), str(blocks), str(leaks)],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.log, text=True,
             env={**os.environ, "LSAN_OPTIONS": "symbolize=0"})
         self.pid = self.process.pid
