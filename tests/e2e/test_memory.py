@@ -50,7 +50,7 @@ class Parts(MemoryCase):
                 after = account(*target.source)["memory"]
 
                 # Headers come only with blocks, which are three times their size.
-                expected = {part: amount, **({"reached": 3 * amount} if part == "allocator" else {})}
+                expected = {"reached": 3 * amount if part == "allocator" else 0, part: amount}
                 for other in PARTS:
                     self.assertAlmostEqual(after[other] - before[other], expected.get(other, 0),
                                            delta=amount * 0.02, msg=other)
