@@ -12,7 +12,7 @@ WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-pr
 	-Wformat=2 -Wvla -Wno-unused-parameter
 LANGUAGE := -std=gnu11 -D_GNU_SOURCE -I. -Iinclude
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(WERROR) $(CPPFLAGS) $(CFLAGS) -pthread -MMD -MP
-LIBS := -ldw -lelf -liberty -lzstd -llz4 -llzma -lbz2 -lz -pthread
+LIBS := -ldw -lelf -liberty -lzstd -llz4 -llzma -lbz2 -lz -ldl -pthread
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
 sources = $(sort $(shell find $(1) -name '*.c'))

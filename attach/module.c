@@ -154,6 +154,13 @@ const struct module *modules_find(const module_vec *modules, uint64_t address)
 	return &modules->items[upto - 1];
 }
 
+int module_open(struct plumber_target *target, const struct module *module)
+{
+	const struct mapping *first = mappings_find(&target->mappings, module->range.start);
+
+	return first ? target->ops->open_file(target, first) : -1;
+}
+
 void modules_free(module_vec *modules)
 {
 	vec_for_each(module, modules)

@@ -22,4 +22,6 @@ typedef VEC(struct module) module_vec;
 /* Brings target->modules up to date with target->mappings. */
 struct plumber_error *modules_update(struct plumber_target *target);
 const struct module *modules_find(const module_vec *modules, uint64_t address);
+/* A descriptor for its very file, or -1. */
+int module_open(struct plumber_target *target, const struct module *module);
 void modules_free(module_vec *modules);

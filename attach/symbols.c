@@ -3,6 +3,8 @@
 #include <elfutils/libdwfl.h>
 #include <libiberty/demangle.h>
 
+#include "attach/debuginfo.h"
+
 struct symbol {
 	struct range range;
 	const char *name;
@@ -19,23 +21,37 @@ struct symbols {
 	VEC(struct symbol_table) tables;
 };
 
-/* libdw's own search would take files from the host for the target's, and ask the network. */
-static int find_no_debuginfo(Dwfl_Module *module, void **user, const char *name, Dwarf_Addr base,
-			     const char *file, const char *debuglink, GElf_Word crc, char **found)
+/*
+ * libdw's own search would take files from the host for the target's, and ask the network. A
+ * second call is for dwz's shared file, which has neither symbols nor frame information.
+ */
+static int find_debug_file(Dwfl_Module *file, void **user, const char *name, Dwarf_Addr base,
+			   const char *path, const char *debuglink, GElf_Word crc, char **found)
 {
-	return -1;
+	struct plumber_target *target = TAKE(*user);
+	const struct module *module = target ? modules_find(&target->modules, base) : NULL;
+
+	return module ? debuginfo_find(target, module) : -1;
 }
 
-static int open_module(struct plumber_target *target, const struct module *module)
+static void report_module(Dwfl *session, struct plumber_target *target, const struct module *module)
 {
-	const struct mapping *first = mappings_find(&target->mappings, module->range.start);
+	AUTO_CLOSE int fd = module_open(target, module);
+	Dwfl_Module *file = fd < 0 ? NULL
+				   : dwfl_report_elf(session, module->path, module->path, fd,
+						     module->bias, true);
+	void **user;
 
-	return first ? target->ops->open_file(target, first) : -1;
+	if (!file)
+		return;
+	take_fd(&fd); /* it is libdw's now */
+	dwfl_module_info(file, &user, NULL, NULL, NULL, NULL, NULL, NULL);
+	*user = target;
 }
 
 struct Dwfl *symbols_session(struct plumber_target *target)
 {
-	static const Dwfl_Callbacks callbacks = { .find_debuginfo = find_no_debuginfo };
+	static const Dwfl_Callbacks callbacks = { .find_debuginfo = find_debug_file };
 
 	if (target->symbols)
 		return target->symbols->session;
@@ -46,14 +62,8 @@ struct Dwfl *symbols_session(struct plumber_target *target)
 	Dwfl *session = target->symbols->session = dwfl_begin(&callbacks);
 	if (!session)
 		return NULL;
-	vec_for_each(module, &target->modules) {
-		const int fd = open_module(target, module);
-
-		/* On success the descriptor is libdw's. */
-		if (fd >= 0 &&
-		    !dwfl_report_elf(session, module->path, module->path, fd, module->bias, true))
-			close(fd);
-	}
+	vec_for_each(module, &target->modules)
+		report_module(session, target, module);
 	dwfl_report_end(session, NULL, NULL);
 	return session;
 }
@@ -186,7 +196,7 @@ static struct linkage search_dynamic_symbols(Elf *elf, Elf_Scn *section, size_t 
 struct linkage symbols_linkage(struct plumber_target *target, const struct module *module,
 			       const char *const *names, size_t count)
 {
-	AUTO_CLOSE const int fd = open_module(target, module);
+	AUTO_CLOSE const int fd = module_open(target, module);
 	struct linkage linkage = { 0 };
 
 	if (fd < 0 || elf_version(EV_CURRENT) == EV_NONE)

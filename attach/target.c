@@ -92,6 +92,7 @@ void plumber_target_close(struct plumber_target *target)
 	target->ops->close(target);
 	symbols_free(target->symbols);
 	free(target->exe);
+	free(target->root);
 	free(target->host);
 	vec_free(&target->auxv);
 	mappings_free(&target->mappings);

@@ -70,6 +70,7 @@ struct plumber_target {
 	u64_vec auxv;	/* type and value in turn */
 	mapping_vec mappings;
 	module_vec modules;
+	char *root;		 /* its root directory as seen from here, or NULL for our own */
 	const char *debug_dirs;	 /* further places for debug files, with colons between; or NULL */
 	bool debuginfod;	 /* they may be fetched over the network */
 	struct symbols *symbols; /* read on first use */

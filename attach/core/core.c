@@ -137,6 +137,8 @@ struct plumber_error *core_open(const char *path, const char *exe, const char *s
 	*dump = (struct dump){ .target.ops = &dump_ops, .exe = exe, .sysroot = sysroot };
 
 	CLEANUP(target_closep) struct plumber_target *target = &dump->target;
+	if (sysroot && !(target->root = strdup(sysroot)))
+		return error_no_memory();
 	TRY(corefile_open(&dump->file, path, progress));
 	TRY(read_structure(dump));
 	TRY(read_modules(dump));

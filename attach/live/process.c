@@ -94,6 +94,8 @@ static void read_identity(struct process *process, const struct task_stat *stat)
 	struct utsname names;
 
 	target->exe = read_link(process->thread_dir, "exe");
+	if (asprintf(&target->root, "/proc/%d/root", process->tid) < 0)
+		target->root = NULL;
 	if (uname(&names) == 0)
 		target->host = strdup(names.nodename);
 	if (system)
