@@ -2,9 +2,11 @@
 
 #include "attach/base/clock.h"
 #include "attach/base/workers.h"
+#include "attach/debuginfo.h"
 #include "attach/headroom.h"
 #include "leakscan/account/account.h"
 #include "leakscan/caveats.h"
+#include "leakscan/dwarf/typing.h"
 #include "leakscan/estimate.h"
 #include "leakscan/names/catalog.h"
 #include "leakscan/names/groups.h"
@@ -39,6 +41,7 @@ static struct plumber_error *plan(struct plumber_scan *scan)
 	progress_begin(scan->options.progress, "planning", 0);
 	TRY(scan->target->ops->measure(scan->target, &workload));
 	TRY(heap_detect(&scan->heap));
+	TRY(debuginfo_check(scan->target, &scan->warnings));
 	if (!jobs_given)
 		options->jobs =
 			(uint32_t)min_u64(options->jobs, workload.bytes / BYTES_PER_WORKER + 1);
@@ -142,6 +145,7 @@ void plumber_scan_free(struct plumber_scan *scan)
 	groups_free(scan->groups);
 	fold_free(scan->fold);
 	catalog_free(scan->catalog);
+	typing_free(scan->typing);
 	budget_clear_stock(&scan->budget);
 	origins_free(scan->origins);
 	account_free(scan->account);

@@ -1,33 +1,184 @@
+/* A breadth-first walk from the globals, which can be taken up again where it stopped. */
 #include "leakscan/dwarf/typing.h"
+
+#include "leakscan/dwarf/infer.h"
+#include "leakscan/dwarf/pointers.h"
+
+/* An object whose pointers are being followed. */
+struct visit {
+	struct ctype *type;
+	uint64_t base;
+	struct pointer_cursor pointers;
+};
+
+struct typing {
+	struct inference inference;
+	struct visit visit;
+	size_t globals_visited, placements_visited;
+
+	struct placement *placements; /* in the order found; at most two for each cell */
+	uint32_t count;
+	uint32_t *placement_of; /* each cell's latest, counting from 1 */
+	struct reserve placements_memory, placement_of_memory;
+};
+
+static const struct placement *placement_of(const struct typing *typing, uint32_t cell)
+{
+	const uint32_t number = typing->count ? typing->placement_of[cell] : 0;
+
+	return number ? &typing->placements[number - 1] : NULL;
+}
+
+/* A pointer to a char or to a pointer may just as well be to the first member of a struct. */
+static bool is_firm(const struct placement *placement)
+{
+	const struct ctype *type = placement->type;
+
+	return placement->whole && (type->form != FORM_ARRAY || type->inner->form == FORM_STRUCT);
+}
+
+static struct plumber_error *follow_pointer(struct typing *typing, const struct visit *visit)
+{
+	const struct pointer_cursor *pointer = &visit->pointers;
+	const struct placement *known = placement_of(typing, link_cell(pointer->link));
+
+	if (known && is_firm(known))
+		return NULL;
+
+	const struct slot slot =
+		slot_at(&typing->inference.model, visit->type, pointer->address - visit->base);
+	if (slot.kind != SLOT_POINTER)
+		return NULL;
+
+	const struct placement found =
+		infer_pointee(&typing->inference, slot, pointer->address, pointer->link);
+	if (!found.type || (known && !is_firm(&found)))
+		return NULL;
+	TRY(reserve_commit(&typing->placements_memory, (typing->count + 1) * sizeof(found)));
+	typing->placements[typing->count++] = found;
+	typing->placement_of[found.cell] = typing->count;
+	return NULL;
+}
+
+static void visit_global(struct typing *typing, struct global *global)
+{
+	const struct graph *graph = &typing->inference.scan->graph;
+	struct pointer_cursor probe = pointers_in(graph, global->range);
+
+	/* Few globals point into the heap, and the types of the others are never read. */
+	if (!pointers_next(&probe))
+		return;
+
+	struct ctype *type = model_type_of(&typing->inference.model, &global->die);
+	const uint64_t base = global->range.start - global->offset;
+	const struct range range = { global->range.start,
+				     min_u64(global->range.end, base + type->size) };
+	typing->visit = (struct visit){ type, base, pointers_in(graph, range) };
+}
+
+static void visit_placement(struct typing *typing, const struct placement *placement)
+{
+	const struct graph *graph = &typing->inference.scan->graph;
+	const struct links links = links_of_cell(graph, placement->cell);
+
+	if (links.first == links.end || placement != placement_of(typing, placement->cell))
+		return;
+
+	const struct cell cell = cells_get(graph->cells, placement->cell);
+	const struct range range = placement_range(placement, &cell);
+	typing->visit = (struct visit){ placement->type, range.start,
+					pointers_in_cell(graph, &cell, range) };
+}
+
+static struct plumber_error *spread(struct typing *typing, uint64_t block_limit)
+{
+	const struct dwarf_index *index = &typing->inference.model.index;
+
+	while (typing->count < block_limit) {
+		if (pointers_next(&typing->visit.pointers))
+			TRY(follow_pointer(typing, &typing->visit));
+		else if (typing->globals_visited < index->globals.count)
+			visit_global(typing, &index->globals.items[typing->globals_visited++]);
+		else if (typing->placements_visited < typing->count)
+			visit_placement(typing, &typing->placements[typing->placements_visited++]);
+		else
+			break;
+	}
+	return NULL;
+}
+
+static struct plumber_error *prepare(struct typing *typing, struct plumber_scan *scan)
+{
+	struct dwarf_index *index = &typing->inference.model.index;
+	const size_t cells = scan->graph.cells->count;
+
+	typing->inference.scan = scan;
+	if (cells)
+		TRY(index_build(index, scan->target, &scan->warnings));
+	if (!index->files.count)
+		return NULL;
+	TRY(reserve_init(&typing->placements_memory, &scan->budget,
+			 2 * cells * sizeof(struct placement)));
+	TRY(reserve_whole(&typing->placement_of_memory, &scan->budget, cells * sizeof(uint32_t)));
+	typing->placements = typing->placements_memory.base;
+	typing->placement_of = typing->placement_of_memory.base;
+	return NULL;
+}
 
 struct plumber_error *typing_get(struct plumber_scan *scan, uint64_t block_limit,
 				 struct typing **out)
 {
+	*out = NULL;
+	if (!scan->typing) {
+		scan->typing = calloc(1, sizeof(*scan->typing));
+		if (!scan->typing)
+			return error_no_memory();
+		TRY(prepare(scan->typing, scan));
+	}
+	if (!scan->typing->placement_of)
+		return NULL;
+	TRY(spread(scan->typing, block_limit));
 	*out = scan->typing;
 	return NULL;
 }
 
 void typing_free(struct typing *typing)
 {
+	if (!typing)
+		return;
+	inference_free(&typing->inference);
+	reserve_free(&typing->placements_memory);
+	reserve_free(&typing->placement_of_memory);
+	free(typing);
 }
 
 const char *typing_name(const struct typing *typing, uint32_t cell)
 {
-	return NULL;
+	const struct placement *placement = placement_of(typing, cell);
+
+	return placement && placement->whole ? placement->type->name : NULL;
 }
 
 bool typing_next(const struct typing *typing, size_t *position, uint32_t *cell)
 {
+	while (*position < typing->count) {
+		const struct placement *placement = &typing->placements[(*position)++];
+
+		if (placement->whole && placement == placement_of(typing, placement->cell)) {
+			*cell = placement->cell;
+			return true;
+		}
+	}
 	return false;
 }
 
 size_t typing_fits(struct typing *typing, uint64_t size, uint64_t layout, const char **names,
 		   size_t limit)
 {
-	return 0;
+	return fits_rank(&typing->inference.model, size, layout, names, limit);
 }
 
 char *typing_expression(struct typing *typing, const uint64_t *words, size_t count)
 {
-	return NULL;
+	return expression_of(&typing->inference, words, count);
 }

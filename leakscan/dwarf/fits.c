@@ -1,0 +1,113 @@
+/* Which structs a block could be, going by its size and by where its pointers are. */
+#include "leakscan/dwarf/infer.h"
+
+/* Allocators round up to their alignment, and add a remainder that is too small to split off. */
+#define ALIGNMENT (2 * WORD)
+#define SMALLEST_BLOCK (3 * WORD)
+/* From here on, they may hand out whole pages. */
+#define LARGE_BLOCK (64 * KIB)
+#define CANDIDATE_LIMIT 4096
+
+/* Each is a reason to rank it lower, the weightiest first. */
+struct fit {
+	bool from_system;
+	unsigned stale_pointers;
+	bool loose;
+	unsigned null_pointers;
+	uint64_t slack;
+	const char *name;
+};
+
+static uint64_t most_slack(uint64_t usable)
+{
+	return 2 * ALIGNMENT - 1 + (usable >= LARGE_BLOCK ? PAGE : 0);
+}
+
+bool size_fits(uint64_t size, uint64_t usable)
+{
+	return size && size <= usable && usable - size <= most_slack(usable);
+}
+
+bool size_fits_closely(uint64_t size, uint64_t usable)
+{
+	return size_fits(size, usable) &&
+	       (usable - size < ALIGNMENT || usable <= SMALLEST_BLOCK || usable >= LARGE_BLOCK);
+}
+
+struct definitions definitions_fitting(const struct dwarf_index *index, uint64_t usable)
+{
+	const uint64_t too_small = usable - min_u64(usable, most_slack(usable) + 1);
+	const size_t end = vec_count_upto(&index->by_size, usable);
+	const size_t count = end - vec_count_upto(&index->by_size, too_small);
+
+	if (!count)
+		return (struct definitions){ 0 };
+	return (struct definitions){ index->by_size.items + end - min_u64(count, CANDIDATE_LIMIT),
+				     index->by_size.items + end };
+}
+
+static bool is_from_system(struct ctype *type)
+{
+	if (starts_with(type->name, "std::") || starts_with(type->name, "__"))
+		return true;
+
+	const char *file = dwarf_decl_file(&type->die);
+	return file && starts_with(file, "/usr/") && strstr(file, "/include/") &&
+	       !strstr(file, "/src/");
+}
+
+static bool measure_fit(struct model *model, struct ctype *type, uint64_t size, uint64_t layout,
+			struct fit *fit)
+{
+	if (type->form != FORM_STRUCT || !type->name || !type->fields.count)
+		return false;
+	*fit = (struct fit){ .loose = !size_fits_closely(type->size, size),
+			     .slack = size - type->size,
+			     .name = type->name };
+	for (uint64_t word = 0; word < min_u64(size / WORD, 64); word++) {
+		const enum slot_kind kind = word * WORD < type->size
+						    ? slot_at(model, type, word * WORD).kind
+						    : SLOT_UNKNOWN;
+
+		if (!(layout & bit_mask(word))) {
+			if (!word && (type->flags & CTYPE_POLYMORPHIC))
+				return false;
+			fit->null_pointers += kind == SLOT_POINTER;
+		} else if (kind == SLOT_UNKNOWN) {
+			fit->stale_pointers++;
+		} else if (kind != SLOT_POINTER) {
+			return false;
+		}
+	}
+	fit->from_system = is_from_system(type);
+	return true;
+}
+
+static int compare_fits(const void *left, const void *right)
+{
+	const struct fit *a = left, *b = right;
+
+	return a->from_system - b->from_system ?: compare_u64(a->stale_pointers, b->stale_pointers) ?:
+	       a->loose - b->loose ?: compare_u64(a->null_pointers, b->null_pointers) ?:
+	       compare_u64(a->slack, b->slack) ?: strcmp(a->name, b->name);
+}
+
+size_t fits_rank(struct model *model, uint64_t size, uint64_t layout, const char **names,
+		 size_t limit)
+{
+	const struct definitions fitting = definitions_fitting(&model->index, size);
+	AUTO_VEC VEC(struct fit) fits = { 0 };
+
+	for (struct sized_definition *sized = fitting.first; sized < fitting.end; sized++) {
+		struct ctype *type = model_type(model, &sized->die);
+		struct fit fit;
+
+		if (measure_fit(model, type, size, layout, &fit) &&
+		    !succeeded(vec_push(&fits, fit)))
+			return 0;
+	}
+	vec_sort(&fits, compare_fits);
+	for (size_t i = 0; i < min_u64(fits.count, limit); i++)
+		names[i] = fits.items[i].name;
+	return fits.count;
+}

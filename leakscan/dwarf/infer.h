@@ -1,0 +1,47 @@
+/* From a typed pointer to the type of its block. A wrong name is worse than none. */
+#pragma once
+
+#include "leakscan/dwarf/slot.h"
+#include "leakscan/scan.h"
+
+/* Where in a block a type lies. Offsets and lengths come from links, which bounds them. */
+struct placement {
+	struct ctype *type; /* NULL if nothing is known */
+	uint32_t cell;
+	uint16_t offset;
+	uint16_t length : 15; /* of the part in use, or 0 for all */
+	uint16_t whole : 1;   /* it is the type of the block, not just of something in it */
+};
+
+struct inference {
+	struct plumber_scan *scan;
+	struct model model;
+	struct map by_vtable, enclosing;
+};
+
+void inference_free(struct inference *inference);
+
+/* What the pointer that was at `address` says of its block. */
+struct placement infer_pointee(struct inference *inference, struct slot slot, uint64_t address,
+			       struct link link);
+struct range placement_range(const struct placement *placement, const struct cell *cell);
+
+/* fits.c */
+
+/* Whether an allocator could round a request for `size` bytes up to `usable`. */
+bool size_fits(uint64_t size, uint64_t usable);
+/* Whether it would as a rule. */
+bool size_fits_closely(uint64_t size, uint64_t usable);
+
+struct definitions {
+	struct sized_definition *first, *end;
+};
+
+/* The structs for which size_fits(), but no more than can be read in a moment. */
+struct definitions definitions_fitting(const struct dwarf_index *index, uint64_t usable);
+/* See typing_fits(). */
+size_t fits_rank(struct model *model, uint64_t size, uint64_t layout, const char **names,
+		 size_t limit);
+
+/* expression.c: see typing_expression(). */
+char *expression_of(struct inference *inference, const uint64_t *words, size_t count);

@@ -1,0 +1,344 @@
+#include "leakscan/dwarf/model.h"
+
+#include <dwarf.h>
+#include <inttypes.h>
+#include <stdarg.h>
+
+#define DIMENSION_LIMIT 8
+
+/* NOLINTBEGIN(misc-no-recursion): types nest, but no deeper than DEPTH_LIMIT */
+
+static struct ctype *read_type(struct model *model, Dwarf_Die *die, unsigned depth);
+
+const char *model_intern(struct model *model, const char *format, ...)
+{
+	va_list arguments;
+	char *text;
+
+	va_start(arguments, format);
+	const int length = vasprintf(&text, format, arguments);
+	va_end(arguments);
+	if (length < 0)
+		return NULL;
+
+	const uint64_t hash = hash_text(text);
+	const uint32_t known = map_get(&model->by_text, hash);
+	if (known != MAP_ABSENT || !succeeded(vec_push(&model->names, text))) {
+		free(text);
+		return known == MAP_ABSENT ? NULL : model->names.items[known];
+	}
+	return succeeded(map_put(&model->by_text, hash, (uint32_t)model->names.count - 1)) ? text
+											   : NULL;
+}
+
+struct ctype *model_recall(struct model *model, const struct map *map, uint64_t key)
+{
+	const uint32_t number = map_get(map, key);
+
+	if (number == MAP_ABSENT)
+		return NULL;
+	return number ? model->types.items[number - 1] : &model->opaque;
+}
+
+struct ctype *model_invent(struct model *model, enum form form, uint64_t size)
+{
+	AUTO_FREE struct ctype *type = calloc(1, sizeof(*type));
+
+	if (!type || !succeeded(vec_push(&model->types, type)))
+		return NULL;
+	*type = (struct ctype){ .form = form,
+				.number = (uint32_t)model->types.count,
+				.size = size };
+	return TAKE(type);
+}
+
+static bool read_number(Dwarf_Die *die, unsigned attribute, Dwarf_Word *number)
+{
+	Dwarf_Attribute value;
+
+	return dwarf_formudata(dwarf_attr(die, attribute, &value), number) == 0;
+}
+
+static const char *read_name(struct model *model, Dwarf_Die *die, const char *keyword)
+{
+	AUTO_FREE char *name = index_qualified_name(&model->index, die);
+
+	return name ? model_intern(model, "%s%s", index_is_cxx(&model->index, die) ? "" : keyword,
+				   name)
+		    : NULL;
+}
+
+static struct ctype *read_type_of(struct model *model, Dwarf_Die *die, unsigned depth)
+{
+	Dwarf_Die type;
+
+	return die_follow(die, DW_AT_type, &type) ? read_type(model, &type, depth + 1)
+						  : &model->opaque;
+}
+
+static struct ctype *make_array(struct model *model, struct ctype *element, uint64_t count)
+{
+	if (element->form == FORM_OPAQUE || !element->size || count > ADDRESS_LIMIT / element->size)
+		return &model->opaque;
+
+	struct ctype *array = model_invent(model, FORM_ARRAY, count * element->size);
+	if (!array)
+		return &model->opaque;
+	array->inner = element;
+	return array;
+}
+
+static struct ctype *read_array(struct model *model, Dwarf_Die *die, unsigned depth)
+{
+	struct ctype *type = read_type_of(model, die, depth);
+	Dwarf_Word counts[DIMENSION_LIMIT];
+	size_t dimensions = 0;
+	Dwarf_Die range;
+
+	die_for_each_child(&range, die) {
+		if (dimensions == DIMENSION_LIMIT)
+			return &model->opaque;
+
+		Dwarf_Word *count = &counts[dimensions++];
+		if (!read_number(&range, DW_AT_count, count))
+			*count = read_number(&range, DW_AT_upper_bound, count) ? *count + 1 : 0;
+	}
+	while (dimensions)
+		type = make_array(model, type, counts[--dimensions]);
+	return type;
+}
+
+/* False for a static member, and for a virtual base, which has no fixed place. */
+static bool read_offset(Dwarf_Die *member, Dwarf_Word *offset)
+{
+	if (dwarf_hasattr(member, DW_AT_data_member_location))
+		return read_number(member, DW_AT_data_member_location, offset);
+	*offset = read_number(member, DW_AT_data_bit_offset, offset) ? *offset / 8 : 0;
+	return !dwarf_hasattr(member, DW_AT_declaration);
+}
+
+static bool is_empty(const struct ctype *type)
+{
+	return type->form == FORM_OPAQUE || (type->form == FORM_STRUCT && !type->fields.count);
+}
+
+static struct plumber_error *read_fields(struct model *model, struct ctype *type, unsigned depth)
+{
+	Dwarf_Die member;
+
+	die_for_each_child(&member, &type->die) {
+		const int tag = dwarf_tag(&member);
+		struct field field;
+
+		if ((tag != DW_TAG_member && tag != DW_TAG_inheritance) ||
+		    !read_offset(&member, &field.offset) || field.offset > type->size)
+			continue;
+		field.name = dwarf_diename(&member);
+		field.type = read_type_of(model, &member, depth);
+		if (tag == DW_TAG_inheritance ? field.type->flags & CTYPE_POLYMORPHIC
+					      : field.name && starts_with(field.name, "_vptr"))
+			type->flags |= CTYPE_POLYMORPHIC;
+		if (!is_empty(field.type))
+			TRY(vec_push(&type->fields, field));
+	}
+	vec_sort(&type->fields, compare_keys);
+	return NULL;
+}
+
+/* Before C99, and in much code since, a flexible array is declared with one element. */
+static bool ends_flexibly(const struct ctype *type)
+{
+	const struct ctype *last = type->fields.count > 1 ? vec_last(&type->fields)->type : NULL;
+
+	return last && last->form == FORM_ARRAY && last->size <= last->inner->size;
+}
+
+static struct definition *find_definition(const struct model *model, Dwarf_Die *declaration)
+{
+	AUTO_FREE char *name = index_qualified_name(&model->index, declaration);
+
+	return name ? index_definition(&model->index, name) : NULL;
+}
+
+static struct ctype *read_record(struct model *model, Dwarf_Die *die, unsigned depth)
+{
+	const bool is_union = dwarf_tag(die) == DW_TAG_union_type;
+	const int size = dwarf_bytesize(die);
+	struct definition *definition = size < 0 && !is_union ? find_definition(model, die) : NULL;
+
+	if (definition)
+		return read_type(model, &definition->die, depth + 1);
+
+	struct ctype *type = model_invent(model, FORM_OPAQUE, size < 0 ? 0 : (uint64_t)size);
+	if (!type)
+		return &model->opaque;
+	type->die = *die;
+	type->name = read_name(model, die, is_union ? "union " : "struct ");
+	type->flags = index_is_cxx(&model->index, die) ? CTYPE_CXX : 0;
+	if (size > 0 && succeeded(read_fields(model, type, depth))) {
+		type->form = is_union ? FORM_UNION : FORM_STRUCT;
+		if (!is_union && ends_flexibly(type))
+			type->flags |= CTYPE_FLEXIBLE;
+	}
+	if (type->name && !is_union)
+		libstdcxx_refine(model, type);
+	return type;
+}
+
+static struct ctype *read_leaf(struct model *model, Dwarf_Die *die, enum form form, int size)
+{
+	struct ctype *type = size > 0 ? model_invent(model, form, (uint64_t)size) : NULL;
+
+	if (!type)
+		return &model->opaque;
+	type->die = *die;
+	if (form == FORM_SCALAR)
+		type->name =
+			read_name(model, die, dwarf_tag(die) == DW_TAG_base_type ? "" : "enum ");
+	if (size == 1)
+		type->flags = CTYPE_BYTES;
+	return type;
+}
+
+static struct ctype *read_typedef(struct model *model, Dwarf_Die *die, unsigned depth)
+{
+	const char *name = dwarf_diename(die) ?: "";
+
+	/* As good as void *. */
+	if (strcmp(name, "uintptr_t") == 0 || strcmp(name, "intptr_t") == 0) {
+		struct ctype *word = model_invent(model, FORM_POINTER, WORD);
+
+		if (!word)
+			return &model->opaque;
+		word->inner = &model->opaque;
+		word->name = model_intern(model, "%s", name);
+		return word;
+	}
+
+	struct ctype *type = read_type_of(model, die, depth);
+	if (!type->name && type->form != FORM_OPAQUE && type->form != FORM_POINTER &&
+	    type->form != FORM_ARRAY)
+		type->name = read_name(model, die, "");
+	return type;
+}
+
+static struct ctype *read_new_type(struct model *model, Dwarf_Die *die, unsigned depth)
+{
+	Dwarf_Die elsewhere;
+
+	if (die_follow(die, DW_AT_signature, &elsewhere))
+		return read_type(model, &elsewhere, depth + 1);
+	switch (dwarf_tag(die)) {
+	case DW_TAG_const_type:
+	case DW_TAG_volatile_type:
+	case DW_TAG_restrict_type:
+	case DW_TAG_atomic_type:
+		return read_type_of(model, die, depth);
+	case DW_TAG_typedef:
+		return read_typedef(model, die, depth);
+	case DW_TAG_base_type:
+	case DW_TAG_enumeration_type:
+		return read_leaf(model, die, FORM_SCALAR, dwarf_bytesize(die));
+	case DW_TAG_pointer_type:
+	case DW_TAG_reference_type:
+	case DW_TAG_rvalue_reference_type:
+		return read_leaf(model, die, FORM_POINTER, WORD);
+	case DW_TAG_array_type:
+		return read_array(model, die, depth);
+	case DW_TAG_structure_type:
+	case DW_TAG_class_type:
+	case DW_TAG_union_type:
+		return read_record(model, die, depth);
+	default:
+		return &model->opaque;
+	}
+}
+
+static struct ctype *read_type(struct model *model, Dwarf_Die *die, unsigned depth)
+{
+	const uint64_t key = (uintptr_t)die->addr;
+	struct ctype *type = model_recall(model, &model->by_die, key);
+
+	if (type)
+		return type;
+	/* It is opaque while it is being read, so that it cannot come to contain itself. */
+	if (depth > DEPTH_LIMIT || !model_remember(&model->by_die, key, &model->opaque))
+		return &model->opaque;
+	type = read_new_type(model, die, depth);
+	return model_remember(&model->by_die, key, type) ? type : &model->opaque;
+}
+
+static const char *spell(struct model *model, struct ctype *type, unsigned depth)
+{
+	if (type->name || depth > DEPTH_LIMIT)
+		return type->name;
+	if (type->form == FORM_POINTER) {
+		struct ctype *pointee = model_pointee(model, type);
+		const char *name =
+			pointee == &model->opaque ? "void" : spell(model, pointee, depth + 1);
+
+		if (name)
+			type->name = model_intern(
+				model,
+				strrchr(name, '*') == name + strlen(name) - 1 ? "%s*" : "%s *",
+				name);
+	} else if (type->form == FORM_ARRAY) {
+		const char *name = spell(model, type->inner, depth + 1);
+
+		if (!name)
+			return NULL;
+
+		/* The outer dimension comes first. A length of 0 is left out. */
+		const int stem =
+			(int)(type->inner->form == FORM_ARRAY ? strcspn(name, "[") : strlen(name));
+		type->name = model_intern(model, "%.*s[%.0" PRIu64 "]%s", stem, name,
+					  type->size / type->inner->size, name + stem);
+	}
+	return type->name;
+}
+
+/* NOLINTEND(misc-no-recursion) */
+
+const char *model_name(struct model *model, struct ctype *type)
+{
+	return spell(model, type, 0);
+}
+
+struct ctype *model_type(struct model *model, Dwarf_Die *die)
+{
+	return read_type(model, die, 0);
+}
+
+struct ctype *model_type_of(struct model *model, Dwarf_Die *die)
+{
+	return read_type_of(model, die, 0);
+}
+
+struct ctype *model_pointee(struct model *model, struct ctype *pointer)
+{
+	if (!pointer->inner)
+		pointer->inner = model_type_of(model, &pointer->die);
+	return pointer->inner;
+}
+
+struct ctype *model_array_of(struct model *model, struct ctype *element)
+{
+	if (!element->array)
+		element->array = make_array(model, element, 0);
+	return element->array;
+}
+
+void model_free(struct model *model)
+{
+	vec_for_each(type, &model->types) {
+		vec_free(&(*type)->fields);
+		free(*type);
+	}
+	vec_free(&model->types);
+	vec_for_each(name, &model->names)
+		free(*name);
+	vec_free(&model->names);
+	map_free(&model->by_die);
+	map_free(&model->by_text);
+	index_free(&model->index);
+}

@@ -1,0 +1,84 @@
+/*
+ * Types, cut down to where their pointers are. Each is read from DWARF when it is first needed.
+ * One that is missing, malformed or too much for our memory is opaque, and so names nothing.
+ */
+#pragma once
+
+#include "leakscan/dwarf/index.h"
+
+enum form {
+	FORM_OPAQUE, /* also void, and functions */
+	FORM_SCALAR,
+	FORM_POINTER,
+	FORM_ARRAY,
+	FORM_STRUCT,
+	FORM_UNION,
+};
+
+enum ctype_flag {
+	CTYPE_BYTES = 1 << 0,	    /* a character, of which buffers for anything are made */
+	CTYPE_FLEXIBLE = 1 << 1,    /* its last member runs on to the end of the block */
+	CTYPE_POLYMORPHIC = 1 << 2, /* it starts with a pointer to a vtable */
+	CTYPE_NODE = 1 << 3,	    /* a container's: always a whole block, and alone in it */
+	CTYPE_VECTOR = 1 << 4, /* a pointer to an array, which ends where the next word points */
+	CTYPE_CXX = 1 << 5,
+};
+
+struct field {
+	uint64_t offset;
+	const char *name; /* NULL for a base class or an anonymous member */
+	struct ctype *type;
+};
+
+/* No type contains itself, so going down through fields and elements always ends. */
+struct ctype {
+	enum form form;
+	uint32_t flags;
+	uint32_t number;	  /* in model.types, from 1; 0 for the opaque type */
+	uint64_t size;		  /* 0 for an array of unknown length */
+	const char *name;	  /* use model_name() */
+	struct ctype *inner;	  /* an array's element; for a pointer, use model_pointee() */
+	struct ctype *array;	  /* use model_array_of() */
+	VEC(struct field) fields; /* sorted */
+	Dwarf_Die die;
+};
+
+struct model {
+	struct dwarf_index index;
+	struct ctype opaque;
+	VEC(struct ctype *) types;
+	VEC(char *) names;
+	struct map by_die, by_text;
+};
+
+void model_free(struct model *model);
+
+/* The type that an entry defines, and the type that an entry has. Never NULL. */
+struct ctype *model_type(struct model *model, Dwarf_Die *die);
+struct ctype *model_type_of(struct model *model, Dwarf_Die *die);
+struct ctype *model_pointee(struct model *model, struct ctype *pointer);
+/* An array of unknown length. */
+struct ctype *model_array_of(struct model *model, struct ctype *element);
+/* A type that DWARF does not describe. NULL without memory. */
+struct ctype *model_invent(struct model *model, enum form form, uint64_t size);
+
+/* For maps from keys to types. NULL if there is none. */
+struct ctype *model_recall(struct model *model, const struct map *map, uint64_t key);
+
+static inline bool model_remember(struct map *map, uint64_t key, const struct ctype *type)
+{
+	return succeeded(map_put(map, key, type->number));
+}
+
+/* Equal names are equal pointers. NULL if it has none. */
+const char *model_name(struct model *model, struct ctype *type);
+const char *model_intern(struct model *model, const char *format, ...) PRINTF_LIKE(2);
+
+/* Each unit has its own copy of a type. */
+static inline bool ctype_same(const struct ctype *a, const struct ctype *b)
+{
+	return a == b || (a->name && a->name == b->name && a->size == b->size);
+}
+
+/* libstdcxx.c: gives a container of libstdc++ the fields that say what it really points to. */
+void libstdcxx_refine(struct model *model, struct ctype *type);
