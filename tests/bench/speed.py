@@ -90,6 +90,16 @@ def plumber(heap):
     return sample._replace(leaks=leaks)
 
 
+def owners(heap):
+    sample, output = heap.measure(harness.PLUMBER, "owners", "-p", heap.pid, "--json",
+                                  "--max-pause", "1m")
+    report = json.loads(output)
+    largest, reached = report["owners"][0], report["summary"]["reached"]
+    if largest["roots"][0]["name"] != "root" or largest["bytes"] < 0.99 * reached["bytes"]:
+        sys.exit(f"`root` must hold nearly all of {reached}, but the largest is {largest}")
+    return sample
+
+
 def gcore(heap):
     # Not in /tmp, which may be in memory.
     with tempfile.TemporaryDirectory(dir=harness.BUILD) as directory:
@@ -132,11 +142,17 @@ def report(blocks, runs, with_peers):
     with Heap(blocks) as heap:
         start, end = heap.bounds()
         floor, ours = median(bare_read, heap, runs), median(plumber, heap, runs)
+        tree = median(owners, heap, runs)
         dump = median(gcore, heap, runs) if with_peers else None
     share = ours.rss / (end - start)
     samples = {"bare `process_vm_readv`, one thread": floor, "plumber": ours}
     goals = [["plumber's stall / the bare read", f"{ours.stall / floor.time:.2f}", "", ""],
              goal("plumber's peak RSS / the heap", f"{share:.1%}", "at most 20%", share <= 0.2)]
+    slowdown, tree_share = tree.time / ours.time, tree.rss / (end - start)
+    samples["`plumber owners`"] = tree
+    goals += [goal("`owners`' time / `leaks`'", f"{slowdown:.1f}", "at most 4", slowdown <= 4),
+              goal("`owners`' peak RSS / the heap", f"{tree_share:.1%}", "at most 40%",
+                   tree_share <= 0.4)]
 
     if with_peers:
         with Heap(blocks, "-fsanitize=leak") as heap:

@@ -1,0 +1,35 @@
+/* plumber owners */
+#include "cli/report/owners.h"
+
+#include "cli/parse.h"
+
+#define DEFAULT_COUNT 10
+#define COUNT_LIMIT 1000000
+
+static struct plumber_error *run(const struct options *options, enum exit_status *status)
+{
+	CLEANUP(job_close) struct job job = JOB_INIT(options);
+	CLEANUP(owners_free) struct owners owners = { 0 };
+	uint64_t count = DEFAULT_COUNT;
+
+	if (options->operand && !parse_count(options->operand, COUNT_LIMIT, &count))
+		return error_new(ERROR_USAGE,
+				 "'%s' is not a number of owners; give one from 1 to %d",
+				 options->operand, COUNT_LIMIT);
+	TRY(job_scan(&job, options->scan));
+	TRY(owners_find(job.scan, count, &owners));
+	if (options->json)
+		TRY(json_print_owners(&job, &owners));
+	else
+		text_print_owners(&job, &owners);
+	*status = plumber_scan_complete(job.scan) ? EXIT_CLEAN : EXIT_INCOMPLETE;
+	return job_deliver(&job);
+}
+
+const struct command owners_command = {
+	.name = "owners",
+	.id = COMMAND_OWNERS,
+	.operand = "[N]",
+	.summary = "show the variables and frames that hold the most memory",
+	.run = run,
+};

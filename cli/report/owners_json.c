@@ -1,0 +1,58 @@
+#include "cli/report/json.h"
+#include "cli/report/owners.h"
+
+json_t *json_root(const struct origin_name *root)
+{
+	return json_pack("{so ss so so}", "name", json_text(root->owner), "kind", root->kind,
+			 "module", json_text(root->module ? root->module->path : NULL), "tid",
+			 root->tid ? json_integer(root->tid) : json_null());
+}
+
+static json_t *json_parts(const part_vec *parts, bool with_depth)
+{
+	json_t *array = json_array();
+
+	vec_for_each(part, parts) {
+		json_t *item =
+			json_pack("{so sb so so so}", "name", json_text(part->name), "guess",
+				  part->guess, "count", json_count(part->count), "bytes",
+				  json_count(part->bytes), "example", json_address(part->example));
+
+		array = json_with_item(
+			array,
+			with_depth ? json_with(item, "depth", json_count(part->depth)) : item);
+	}
+	return array;
+}
+
+static json_t *json_holding(const struct holding *holding)
+{
+	json_t *roots = json_array();
+
+	for (uint32_t i = 0; i < holding->holder_count; i++)
+		roots = json_with_item(roots, json_root(&holding->names[i]));
+	return json_pack(
+		"{so sb sb so so so so}", "roots", roots, "shared", holding->holder_count > 1,
+		"more_roots", holding->perhaps_more, "blocks", json_count(holding->total.blocks),
+		"bytes", json_count(holding->total.bytes), "holds",
+		json_parts(&holding->tree, true), "types", json_parts(&holding->types, false));
+}
+
+struct plumber_error *json_print_owners(const struct job *job, const struct owners *owners)
+{
+	const struct plumber_total *totals = job->scan->totals;
+	struct json_stream stream = json_begin_report(job, "plumber.owners/1");
+
+	stream_field(&stream, "summary",
+		     json_pack("{so so so so}", "owned", json_total(owners->owned), "shared",
+			       json_total(owners->shared), "reached",
+			       json_total(totals[PLUMBER_REACHED]), "maybe_leaked",
+			       json_total(totals[PLUMBER_MAYBE_LEAKED])));
+	stream_begin_array(&stream, "owners");
+	vec_for_each(holding, &owners->shown)
+		stream_item(&stream, json_holding(holding));
+	stream_end_array(&stream);
+	stream_field(&stream, "rest",
+		     json_with(json_total(owners->rest), "count", json_count(owners->rest_count)));
+	return stream_end(&stream);
+}

@@ -1,0 +1,179 @@
+#include "leakscan/owners/holders.h"
+
+#define NEIGHBOURHOOD (8 * WORD)
+/* So many nameless neighbours that point to blocks of one size are taken for an array. */
+#define TABLE_LENGTH 8
+
+static bool is_runtime(const struct module *module)
+{
+	static const char *const prefixes[] = { "libc.so", "libc-2", "ld-", "libpthread",
+						"libstdc++" };
+
+	for (size_t i = 0; module && i < ARRAY_SIZE(prefixes); i++)
+		if (starts_with(base_name(module->path), prefixes[i]))
+			return true;
+	return false;
+}
+
+static enum holder_rank rank_of(const struct plumber_scan *scan, const struct origin_site *site)
+{
+	if (site->role & (PLUMBER_ROOT_STACK | PLUMBER_ROOT_MAPPING))
+		return RANK_FRAME;
+	if (site->role & (PLUMBER_ROOT_REGISTER | PLUMBER_ROOT_KERNEL) ||
+	    is_runtime(site->module) ||
+	    (site->thread && site->start == scan->stacks.items[site->thread - 1].descriptor))
+		return RANK_INCIDENTAL;
+	return RANK_VARIABLE;
+}
+
+static bool same_site(const struct origin_site *a, const struct origin_site *b)
+{
+	return a->role == b->role && a->start == b->start && a->thread == b->thread &&
+	       a->frame == b->frame;
+}
+
+static bool leads_to_live_block(const struct plumber_scan *scan, struct link link)
+{
+	return link_is_to_cell(link) && scan->heap.cells.kinds[link_cell(link)] >= VERDICT_REACHED;
+}
+
+static struct origin origin_of(const struct plumber_scan *scan, const struct link *link)
+{
+	return (struct origin){ .address = graph_link_address(&scan->graph, link) };
+}
+
+/* Gallops, so that an array of millions of pointers takes few look-ups. */
+static struct plumber_error *extend(struct plumber_scan *scan, struct holder *holder,
+				    const struct link *end)
+{
+	for (ptrdiff_t step = 1; step;) {
+		struct origin_site site = { 0 };
+
+		if (step <= end - holder->links.end)
+			TRY(origin_locate(scan, origin_of(scan, holder->links.end + step - 1),
+					  &site));
+		if (same_site(&site, &holder->site)) {
+			holder->links.end += step;
+			step *= 2;
+		} else {
+			step /= 2;
+		}
+	}
+	return NULL;
+}
+
+static struct plumber_error *add_holder(struct plumber_scan *scan, holder_vec *holders,
+					struct origin origin, struct link *link)
+{
+	struct holder holder = { .origin = origin, .links = { link, link + 1 } };
+
+	TRY(origin_locate(scan, origin, &holder.site));
+	holder.rank = rank_of(scan, &holder.site);
+	return vec_push(holders, holder);
+}
+
+static struct plumber_error *add_links(struct plumber_scan *scan, holder_vec *holders,
+				       struct links links)
+{
+	for (struct link *link = links.first; link < links.end;) {
+		if (!leads_to_live_block(scan, *link)) {
+			link++;
+			continue;
+		}
+		TRY(add_holder(scan, holders, origin_of(scan, link), link));
+		TRY(extend(scan, vec_last(holders), links.end));
+		link = vec_last(holders)->links.end;
+	}
+	return NULL;
+}
+
+static struct plumber_error *add_spans(struct plumber_scan *scan, holder_vec *holders)
+{
+	const struct graph *graph = &scan->graph;
+	struct links run = { graph->links, graph->links };
+
+	vec_for_each(span, &graph->spans) {
+		const struct links links = links_of_span(graph, span);
+
+		if (!span_is_root(span))
+			continue;
+		if (links.first != run.end) {
+			TRY(add_links(scan, holders, run));
+			run.first = links.first;
+		}
+		run.end = links.end;
+	}
+	return add_links(scan, holders, run);
+}
+
+static struct plumber_error *add_foreign_cells(struct plumber_scan *scan, holder_vec *holders)
+{
+	const struct cells *cells = &scan->heap.cells;
+	const uint8_t *end = cells->kinds + cells->count - 1;
+
+	if (!(scan->options.public.roots & PLUMBER_ROOT_MAPPING))
+		return NULL;
+	for (const uint8_t *at = cells->kinds; (at = memchr(at, CELL_FOREIGN, (size_t)(end - at)));
+	     at++)
+		TRY(add_links(scan, holders,
+			      links_of_cell(&scan->graph, (uint32_t)(at - cells->kinds))));
+	return NULL;
+}
+
+static bool is_nameless(const struct holder *holder)
+{
+	return holder->site.role == PLUMBER_ROOT_STATIC && !holder->site.symbol;
+}
+
+bool holders_may_be_one(const struct holder *lower, const struct holder *higher)
+{
+	return is_nameless(lower) && is_nameless(higher) &&
+	       lower->site.module == higher->site.module &&
+	       higher->origin.address - lower->origin.address <= NEIGHBOURHOOD;
+}
+
+static uint64_t first_size(const struct plumber_scan *scan, const struct holder *holder)
+{
+	const struct cell cell = cells_get(&scan->heap.cells, link_cell(*holder->links.first));
+
+	return cell_size(&cell);
+}
+
+static bool point_to_one_block(const struct holder *a, const struct holder *b)
+{
+	return link_cell(*a->links.first) == link_cell(*b->links.first);
+}
+
+static void join_tables(const struct plumber_scan *scan, holder_vec *holders)
+{
+	struct holder *all = holders->items;
+	size_t kept = 0;
+
+	for (size_t first = 0, end; first < holders->count; first = end) {
+		end = first + 1;
+		while (end < holders->count && holders_may_be_one(&all[end - 1], &all[end]) &&
+		       first_size(scan, &all[end]) == first_size(scan, &all[first]))
+			end++;
+		if (end - first < TABLE_LENGTH)
+			for (size_t i = first + 1; i < end; i++)
+				if (!point_to_one_block(&all[first], &all[i]))
+					end = i;
+		all[kept] = all[first];
+		all[kept++].links.end = all[end - 1].links.end;
+	}
+	holders->count = kept;
+}
+
+struct plumber_error *holders_find(struct plumber_scan *scan, holder_vec *holders)
+{
+	if (!scan->heap.cells.count)
+		return NULL;
+	TRY(add_spans(scan, holders));
+	join_tables(scan, holders);
+	TRY(add_foreign_cells(scan, holders));
+	vec_for_each(root, &scan->graph.loose_roots)
+		if (leads_to_live_block(scan, root->link))
+			TRY(add_holder(scan, holders, (struct origin){ .loose = root },
+				       &root->link));
+	return NULL;
+}

@@ -1,0 +1,31 @@
+/* The roots that point into the heap, each variable or frame as one. */
+#pragma once
+
+#include "leakscan/owners/origin.h"
+
+/* Whose claim on a block comes first. The later ones are often mere copies, or stale. */
+enum holder_rank {
+	RANK_VARIABLE,	 /* the program's globals and TLS */
+	RANK_FRAME,	 /* stacks and mappings */
+	RANK_INCIDENTAL, /* registers, the kernel, and the C runtime's own */
+	RANK_COUNT,
+};
+
+struct holder {
+	struct origin origin; /* of its first link */
+	struct origin_site site;
+	struct links links;
+	enum holder_rank rank;
+};
+
+/* Variables and frames are in address order. */
+typedef VEC(struct holder) holder_vec;
+
+struct plumber_error *holders_find(struct plumber_scan *scan, holder_vec *holders);
+/* Whether two words of a stripped module lie so near that they may be one variable. */
+bool holders_may_be_one(const struct holder *lower, const struct holder *higher);
+
+static inline bool link_is_firm(struct link link)
+{
+	return link_is_to_cell(link) && link_kind(link) <= LINK_IDIOM;
+}

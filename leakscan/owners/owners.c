@@ -1,0 +1,136 @@
+#include "leakscan/owners/ledger.h"
+
+#define AHEAD 32
+
+static void ledger_free(struct ledger *ledger)
+{
+	vec_free(&ledger->holders);
+	dominators_free(&ledger->tree);
+	vec_free(&ledger->sets);
+	reserve_free(&ledger->entries_memory);
+}
+
+/* A block goes to the nearest holder above it in the tree, if there is one. */
+static struct plumber_error *assign_owned(struct ledger *ledger)
+{
+	const struct dominators *tree = &ledger->tree;
+	struct budget *budget = &ledger->scan->budget;
+	const uint32_t cells = ledger->scan->heap.cells.count;
+	CLEANUP(reserve_free) struct reserve keys_memory = { 0 };
+
+	TRY(vec_push(&ledger->sets, (struct holder_set){ 0 }));
+	for (uint32_t i = 0; i < ledger->holders.count; i++)
+		TRY(vec_push(&ledger->sets,
+			     (struct holder_set){ .holder = i, .size = 1, .same_as = 1 + i }));
+	TRY(reserve_whole(&ledger->entries_memory, budget, cells * sizeof(struct ledger_entry)));
+	TRY(reserve_whole(&keys_memory, budget, tree->count * sizeof(uint32_t)));
+	ledger->entries = ledger->entries_memory.base;
+
+	uint32_t *keys = keys_memory.base;
+	for (uint32_t number = 1; number < tree->count; number++) {
+		const uint32_t id = tree->ids[number];
+
+		if (number + AHEAD < tree->count && tree->ids[number + AHEAD] < cells)
+			__builtin_prefetch(&ledger->entries[tree->ids[number + AHEAD]]);
+		keys[number] = id < cells ? keys[tree->above[number]] : 1 + id - cells;
+		if (id < cells)
+			ledger->entries[id] = (struct ledger_entry){ number, keys[number] };
+	}
+	return NULL;
+}
+
+static void add_total(struct plumber_total *sum, struct plumber_total more)
+{
+	sum->blocks += more.blocks;
+	sum->bytes += more.bytes;
+}
+
+static void add_up(const struct ledger *ledger)
+{
+	const struct cells *cells = &ledger->scan->heap.cells;
+
+	for (struct cell cell = cells_get(cells, 0); cell.number + 1 < cells->count;
+	     cell_advance(&cell))
+		if (ledger->entries[cell.number].number)
+			add_total(&ledger_set_of(ledger, cell.number)->total,
+				  (struct plumber_total){ .blocks = 1, .bytes = cell_size(&cell) });
+}
+
+struct standing {
+	uint64_t bytes;
+	uint32_t key;
+};
+
+static int compare_standings(const void *left, const void *right)
+{
+	const struct standing *a = left, *b = right;
+
+	return compare_u64(b->bytes, a->bytes) ?: compare_u64(a->key, b->key);
+}
+
+static struct plumber_error *show(struct ledger *ledger, uint32_t key, struct owners *owners)
+{
+	uint32_t members[SHARER_LIMIT];
+	const uint32_t count = sharing_members(ledger, key, members);
+
+	TRY(vec_push(
+		&owners->shown,
+		(struct holding){ .total = ledger->sets.items[key].total,
+				  .holder_count = count,
+				  .perhaps_more = ledger->sets.items[key].size == SHARER_LIMIT }));
+	ledger->sets.items[key].shown = (uint32_t)owners->shown.count;
+	for (uint32_t i = 0; i < count; i++)
+		TRY(origin_describe(ledger->scan, ledger->holders.items[members[i]].origin,
+				    &vec_last(&owners->shown)->names[i]));
+	return NULL;
+}
+
+static struct plumber_error *choose(struct ledger *ledger, uint64_t limit, struct owners *owners)
+{
+	AUTO_VEC VEC(struct standing) standings = { 0 };
+
+	for (uint32_t key = 1; key < ledger->sets.count; key++)
+		if (ledger->sets.items[key].total.blocks)
+			TRY(vec_push(
+				&standings,
+				(struct standing){ ledger->sets.items[key].total.bytes, key }));
+	vec_sort(&standings, compare_standings);
+	vec_for_each(standing, &standings) {
+		const struct holder_set *set = &ledger->sets.items[standing->key];
+
+		add_total(set->size > 1 ? &owners->shared : &owners->owned, set->total);
+		if (owners->shown.count < limit) {
+			TRY(show(ledger, standing->key, owners));
+		} else {
+			add_total(&owners->rest, set->total);
+			owners->rest_count++;
+		}
+	}
+	return NULL;
+}
+
+struct plumber_error *owners_find(struct plumber_scan *scan, uint64_t limit, struct owners *owners)
+{
+	CLEANUP(ledger_free) struct ledger ledger = { .scan = scan };
+
+	if (!scan->totals[PLUMBER_REACHED].blocks)
+		return NULL;
+	TRY(holders_find(scan, &ledger.holders));
+	TRY(retention_find(scan, &ledger.holders, &ledger.tree));
+	TRY(assign_owned(&ledger));
+	TRY(sharing_run(&ledger));
+	add_up(&ledger);
+	TRY(choose(&ledger, limit, owners));
+	return parts_run(&ledger, owners);
+}
+
+void owners_free(struct owners *owners)
+{
+	vec_for_each(holding, &owners->shown) {
+		for (uint32_t i = 0; i < holding->holder_count; i++)
+			origin_name_free(&holding->names[i]);
+		vec_free(&holding->tree);
+		vec_free(&holding->types);
+	}
+	vec_free(&owners->shown);
+}

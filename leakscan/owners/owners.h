@@ -1,0 +1,39 @@
+/* Who holds the reached memory. Each reached block is in exactly one holding. */
+#pragma once
+
+#include "leakscan/owners/retention.h"
+
+/* No more sharers than this are told apart. */
+#define SHARER_LIMIT 8
+
+/* The blocks of one type at one place in a holding. */
+struct part {
+	const char *name; /* the scan's */
+	bool guess;
+	uint64_t count;
+	uint64_t bytes;	  /* in the tree, with all that they alone hold */
+	uint64_t example; /* the one that holds the most */
+	unsigned depth;	  /* in the tree, from 0 */
+};
+
+typedef VEC(struct part) part_vec;
+
+/* What one holder alone keeps alive, or what several do, and no others. */
+struct holding {
+	struct plumber_total total;
+	uint32_t holder_count;
+	bool perhaps_more; /* holders than are named */
+	struct origin_name names[SHARER_LIMIT];
+	part_vec tree; /* the largest parts, each followed by its own */
+	part_vec types;
+};
+
+struct owners {
+	VEC(struct holding) shown;	    /* the largest, in order */
+	struct plumber_total owned, shared; /* of all holdings */
+	struct plumber_total rest;	    /* of those not shown */
+	uint64_t rest_count;
+};
+
+struct plumber_error *owners_find(struct plumber_scan *scan, uint64_t limit, struct owners *owners);
+void owners_free(struct owners *owners);

@@ -1,0 +1,133 @@
+"""`owners` says who holds the memory, and `why` how one block is reached."""
+
+import harness
+
+
+def owners(source, count=100):
+    return harness.plumber("owners", *source, count, "--json", status=0).json()
+
+
+def by_roots(report):
+    return {" & ".join(sorted(root["name"] for root in owner["roots"])): owner
+            for owner in report["owners"]}
+
+
+class Owners(harness.TestCase):
+    def test_each_kind_of_root_holds_its_own_and_the_total_is_what_is_reached(self):
+        target = self.start(harness.build("owners.c"))
+        for source in (target.source, self.snapshot(target)):
+            report = owners(source)
+            held = {name: owner["bytes"] for name, owner in by_roots(report).items()}
+            # A frame points into the backlog too, and a callee has a copy of the request.
+            for name, fact in (("config", "config"), ("backlog", "backlog"),
+                               ("left_index & right_index", "common"),
+                               ("thread 2 TLS scratch", "scratch")):
+                self.assertEqual(held.get(name), target.facts[fact], held)
+            (frame,) = (name for name in held if name.endswith("handle_request"))
+            self.assertRegex(frame, r"^thread 2 frame #\d handle_request$")
+            self.assertEqual(held[frame], target.facts["request"])
+
+            summary = harness.plumber(*source, "--json", status=1).json()["summary"]
+            self.assertEqual(report["summary"]["maybe_leaked"], summary["maybe_leaked"])
+            for unit, reached in summary["reached"].items():
+                self.assertEqual(sum(owner[unit] for owner in report["owners"]), reached)
+
+    @harness.needs_shared_libc
+    def test_thread_local_variables_of_a_library(self):
+        for model in ("global-dynamic", "initial-exec"):
+            library = harness.build("owners_library.c", f"-ftls-model={model}", shared=True)
+            target = self.start(harness.build("owners.c", "-Wl,--no-as-needed", library))
+            owner = by_roots(owners(target.source))["thread 2 TLS library_cache"]
+            self.assertEqual(owner["bytes"], target.facts["library_cache"])
+
+    @harness.libc_independent
+    def test_a_long_list_is_one_line_and_the_rest_is_counted(self):
+        target = self.start(harness.build("owners.c"))
+        length = 10_000_000 if harness.SOAK else 300_000
+        added = target.send(length)["added"]
+        report = owners(target.source, 1)
+        (owner,) = report["owners"]
+        self.assertEqual(owner["bytes"], target.facts["backlog"] + added)
+        self.assertEqual([part["count"] for part in owner["holds"]], [length + 1000])
+        self.assertEqual(owner["bytes"] + report["rest"]["bytes"],
+                         report["summary"]["reached"]["bytes"])
+        text = harness.plumber("owners", *target.source, status=0).stdout
+        self.assertRegex(text, rf"%  backlog \(owners\): {length + 1000} blocks\n")
+        self.assertRegex(text, r"shared by \w+_index \(owners\), \w+_index \(owners\): 500 blocks")
+
+    @harness.libc_independent
+    def test_a_container_is_one_owner_even_when_stripped(self):
+        for flags, name in (([], r"^shop::sessions"), (["-s"], r"^owners_cxx\+0x\w+ in \.bss$")):
+            target = self.start(harness.build("owners_cxx.cc", *flags))
+            owner = owners(target.source)["owners"][0]
+            self.assertEqual((owner["shared"], owner["blocks"]), (False, 2 * 5000 + 1))
+            self.assertRegex(owner["roots"][0]["name"], name)
+
+    @harness.libc_independent
+    def test_a_bad_count_is_refused(self):
+        target = self.start(harness.build("owners.c"))
+        self.assertIn("'0'", self.assert_refused("usage", "owners", *target.source, "0"))
+
+
+@harness.libc_independent
+class Why(harness.TestCase):
+    def setUp(self):
+        self.target = self.start(harness.build("owners.c"))
+
+    def address(self, name, offset=0):
+        return hex(self.target.block(name).address + offset)
+
+    def why(self, operand, source=None):
+        """The JSON report and the text."""
+        command = ["why", *(source or self.target.source), operand]
+        return (harness.plumber(*command, "--json", status=0).json(),
+                harness.plumber(*command, status=0).stdout)
+
+    def test_a_chain_reads_as_an_expression(self):
+        for source in (self.target.source, self.snapshot(self.target)):
+            report, text = self.why(self.address("name"), source)
+            chain = report["chains"][0]
+            self.assertEqual([step["offset"] for step in chain["steps"]], [0, 32, 0, 8])
+            self.assertEqual(chain["expression"], "config->routes[3]->next->name")
+            self.assertIn("held by config (owners), as config->routes[3]->next->name\n", text)
+
+    def test_distinct_roots(self):
+        report, _ = self.why(self.address("common")[2:])
+        self.assertEqual({chain["root"]["name"] for chain in report["chains"][:2]},
+                         {"left_index", "right_index"})
+
+    def test_a_global_comes_before_a_nearer_frame_and_long_chains_lose_their_middle(self):
+        report, text = self.why(self.address("last"))
+        first, second = report["chains"][:2]
+        self.assertEqual((first["root"]["name"], first["length"]), ("backlog", 1000))
+        self.assertEqual(first["steps"][-1]["address"], self.address("last"))
+        self.assertRegex(second["root"]["name"], r"thread 2 frame #\d parse_request")
+        self.assertIn(f"... {1000 - len(first['steps'])} more\n", text)
+
+    def test_a_name_wins_over_hex(self):
+        report, text = self.why("cafe")
+        self.assertEqual(report["block"]["address"], self.address("cafe"))
+        self.assertIn("cafe points to a reached block", text)
+        self.assertIn("points to no block", self.why("nothing")[1])
+        self.assertIn("'tea'", self.assert_refused("usage", "why", *self.target.source, "tea"))
+
+    def test_a_doubtful_link_is_marked(self):
+        report, text = self.why(self.address("doubtful"))
+        chain = report["chains"][0]
+        self.assertEqual((chain["firm"], chain["steps"][0]["link"]), (False, "interior"))
+        self.assertIn("perhaps held by cursor", text)
+
+    def test_inside_a_leaked_block(self):
+        report, text = self.why(self.address("lost_name", 9))
+        self.assertEqual(report["head"]["address"], self.address("lost_head"))
+        self.assertIn("is 9 bytes into a LEAKED block", text)
+
+    def test_what_is_no_live_block(self):
+        report, _ = self.why(self.address("freed"))
+        self.assertEqual((report["block"]["state"], report["chains"]), ("free", []))
+        for operand, area, words in (("0x10", "unmapped", "nothing is mapped"),
+                                     (self.address("name", -8), "allocator", "malloc's own"),
+                                     (self.why("config")[0]["address"], "static", "in config")):
+            report, text = self.why(operand)
+            self.assertEqual((report["block"], report["area"]), (None, area))
+            self.assertIn(words, text)

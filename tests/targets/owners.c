@@ -1,0 +1,121 @@
+/* Memory held from every kind of root. The fact of each name is the bytes that it alone holds. */
+#include "truth.h"
+
+struct node {
+	struct node *next;
+	char *name;
+};
+
+struct config {
+	long version;
+	struct node *routes[4];
+};
+
+struct config *config;
+struct node *backlog, *left_index, *right_index;
+void *cafe, *nothing;
+char *cursor;
+__thread struct node *scratch;
+
+/* Defined by owners_library.c, where that is linked in. */
+void library_remember(void *block) __attribute__((weak));
+
+static long bytes;
+
+static void *counted(size_t size)
+{
+	void *block = truth_clear(malloc(size));
+
+	bytes += (long)malloc_usable_size(block);
+	return block;
+}
+
+static void state(const char *name)
+{
+	truth_fact(name, bytes);
+	bytes = 0;
+}
+
+static struct node *prepend(struct node *list, long length)
+{
+	for (; length > 0; length--) {
+		struct node *node = counted(sizeof(*node));
+
+		node->next = list;
+		list = node;
+	}
+	return list;
+}
+
+static NOINLINE void fill_globals(void)
+{
+	config = counted(sizeof(*config));
+	config->routes[3] = prepend(NULL, 2);
+	config->routes[3]->next->name = truth_block("name", counted(5000), TRUTH_REACHED);
+	state("config");
+
+	backlog = prepend(truth_block("last", prepend(NULL, 1), TRUTH_REACHED), 999);
+	state("backlog");
+
+	struct node *common = truth_block("common", prepend(NULL, 500), TRUTH_REACHED);
+	state("common");
+	left_index = prepend(common, 1);
+	right_index = prepend(common, 1);
+	bytes = 0;
+
+	cafe = truth_alloc("cafe", 40, TRUTH_REACHED);
+	cursor = (char *)truth_alloc("doubtful", 200, TRUTH_MAYBE_LEAKED) + 77;
+}
+
+static NOINLINE void lose_some(void)
+{
+	struct node *head = truth_alloc("lost_head", sizeof(*head), TRUTH_LEAKED);
+
+	head->name = truth_alloc("lost_name", 100, TRUTH_LEAKED);
+	free(truth_alloc("freed", 300, TRUTH_FREE));
+}
+
+static NOINLINE void fill_tls(void)
+{
+	scratch = prepend(NULL, 300);
+	state("scratch");
+	if (library_remember)
+		library_remember(counted(3000));
+	state("library_cache");
+}
+
+static NOINLINE void parse_request(struct node *request)
+{
+	struct node *volatile copy = request, *volatile borrowed = backlog->next;
+
+	(void)copy;
+	(void)borrowed;
+	truth_park();
+}
+
+static NOINLINE void handle_request(void)
+{
+	fill_tls();
+
+	struct node *volatile request = truth_block("request", prepend(NULL, 200), TRUTH_REACHED);
+	state("request");
+	parse_request(request);
+}
+
+static void set_up(void)
+{
+	fill_globals();
+	truth_start_thread(handle_request);
+	lose_some();
+}
+
+static void obey(const char *length)
+{
+	backlog = prepend(backlog, strtol(length, NULL, 10));
+	state("added");
+}
+
+int main(void)
+{
+	truth_serve(set_up, obey);
+}
