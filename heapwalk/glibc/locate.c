@@ -54,8 +54,12 @@ static bool totals_well_formed(const uint8_t *bytes, uint64_t address,
 	/* Until it first grows, the arena's top is the head of its first bin. */
 	if (load_u64(bytes + layout->top) == address + layout->bins - CHUNK_HEADER)
 		return true;
-	/* The peak is raised a moment after the size. */
-	return size >= PAGE && size < ADDRESS_LIMIT && peak >= PAGE && peak < ADDRESS_LIMIT;
+	/*
+	 * The peak is raised a moment after the size. A static program's heap starts within a
+	 * page, so trimming can leave less than one.
+	 */
+	return size >= SMALLEST_CHUNK && size < ADDRESS_LIMIT && peak >= PAGE &&
+	       peak < ADDRESS_LIMIT;
 }
 
 static enum match follow_ring(struct plumber_target *target, uint64_t address, uint64_t next,
