@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "attach/base/units.h"
-#include "leakscan/account/account.h"
+#include "leakscan/account/pins.h"
 
 /* What is certainly a bug wins over what may be intended, unless that is this many times larger. */
 #define BUG_WEIGHT 4
@@ -29,6 +29,7 @@ struct facts {
 	const struct account *account;
 	uint64_t bytes[TROUBLES];
 	const struct group *largest[PLUMBER_REACHED + 1];
+	struct pin pin; /* the worst, if the heap is fragmented */
 };
 
 static void gather(struct facts *facts)
@@ -70,6 +71,17 @@ static enum trouble choose(const struct facts *facts)
 		}
 	}
 	return worst;
+}
+
+static struct plumber_error *find_worst_pin(struct facts *facts)
+{
+	AUTO_VEC arena_account_vec arenas = { 0 };
+
+	TRY(account_arenas(facts->job->scan, &arenas));
+	vec_for_each(arena, &arenas)
+		if (arena->pin_count && arena->pins[0].pinned > facts->pin.pinned)
+			facts->pin = arena->pins[0];
+	return NULL;
 }
 
 static void describe_leak(FILE *out, const struct group *group, uint64_t bytes,
@@ -131,6 +143,10 @@ static void describe(FILE *out, const struct facts *facts, enum trouble trouble,
 		fprintf(out,
 			"the heap is fragmented: %s is free but still resident, and malloc_trim would return %s",
 			size_text(bytes).text, size_text(account->trimmable).text);
+		diagnosis->culprit = facts->pin.name;
+		if (facts->pin.name)
+			fprintf(out, "; %" PRIu64 " x %s pin %s", facts->pin.blocks,
+				facts->pin.name, size_text(facts->pin.pinned).text);
 		break;
 	case OUTSIDE:
 		fprintf(out,
@@ -203,6 +219,9 @@ struct plumber_error *diagnose(const struct job *job, struct findings *findings)
 
 	gather(&facts);
 	const enum trouble trouble = choose(&facts);
+	if (trouble == FRAGMENTED)
+		TRY(find_worst_pin(&facts));
+
 	CLEANUP(fclosep) FILE *message = open_memstream(&diagnosis->message, &message_size);
 	CLEANUP(fclosep) FILE *next = open_memstream(&diagnosis->next, &next_size);
 	if (!message || !next)

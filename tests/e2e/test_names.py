@@ -56,7 +56,9 @@ class FirstScreen(harness.TestCase):
         self.assertEqual(verdict["culprit"], "shop::visits")
 
     def test_fragmented_heap(self):
-        self.assert_verdict(self.start(c_service("-s"), "fragmented"), "fragmented", "malloc_trim")
+        target = self.start(c_service("-s"), "fragmented")
+        verdict = self.assert_verdict(target, "fragmented", "malloc_trim")
+        self.assertEqual(verdict["culprit"], "buffer of 1.0 KiB to 2.0 KiB")
 
     def test_unjoined_threads(self):
         target = self.start(c_service("-s"), "unjoined")
