@@ -22,8 +22,6 @@ enum mapping_flag {
 	MAPPING_DELETED = 1 << 9,
 	/* Its pages come from the hugetlb pool, and so are no part of the RSS. */
 	MAPPING_HUGETLB = 1 << 10,
-	/* Another process maps some of its pages too, as after a fork. */
-	MAPPING_PAGES_IN_COMMON = 1 << 11,
 };
 
 struct mapping {

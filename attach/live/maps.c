@@ -7,9 +7,8 @@
 #include "attach/live/process.h"
 
 /* What only smaps tells. */
-#define DETAIL_FLAGS                                                              \
-	((uint32_t)(MAPPING_DEVICE | MAPPING_NEVER_WRITTEN | MAPPING_USER_PAGED | \
-		    MAPPING_HUGETLB | MAPPING_PAGES_IN_COMMON))
+#define DETAIL_FLAGS \
+	((uint32_t)(MAPPING_DEVICE | MAPPING_NEVER_WRITTEN | MAPPING_USER_PAGED | MAPPING_HUGETLB))
 
 static uint32_t classify(const char *permissions, char *path, uint64_t inode)
 {
@@ -69,8 +68,6 @@ static void parse_detail(struct process *process, const char *line, struct mappi
 		mapping->private_bytes += bytes;
 	} else if (starts_with(line, "Rss:")) {
 		mapping->resident_bytes = bytes;
-	} else if (starts_with(line, "Shared_")) {
-		mapping->flags |= bytes ? MAPPING_PAGES_IN_COMMON : 0U;
 	} else if (starts_with(line, "AnonHugePages:") || strstr(line, "PmdMapped:")) {
 		process->transparent_huge += bytes;
 	} else if (starts_with(line, "VmFlags:")) {

@@ -1,6 +1,5 @@
 #include "attach/live/pagemap.h"
 
-#include <fcntl.h>
 #include <sys/ioctl.h>
 
 #include "attach/base/file.h"
@@ -39,28 +38,34 @@ size_t pagemap_read(int pagemap, uint64_t address, uint64_t *entries, size_t cou
 }
 
 static struct plumber_error *note_run(struct scan_run run, enum page_choice choice,
-				      range_vec *found, struct census *census)
+				      range_vec *found, struct page_census *census)
 {
 	const bool file = run.categories & IS_FILE, resident = run.categories & IS_PRESENT;
 
 	if (resident && file)
 		census->file_bytes += range_size(run.range);
-	else if (resident && census->anonymous)
-		TRY(ranges_add(census->anonymous, run.range));
+	else if (resident)
+		TRY(ranges_add(&census->anonymous, run.range));
 	return file && choice == PAGES_PRIVATE ? NULL : ranges_add(found, run.range);
 }
 
-static uint64_t categories_of(uint64_t entry, const struct census *census)
+static struct plumber_error *note_entry(uint64_t address, uint64_t entry, enum page_choice choice,
+					range_vec *found, struct page_census *census)
 {
-	const bool zero_page =
-		census->only_exclusive && !(entry & (PAGEMAP_EXCLUSIVE | PAGEMAP_FILE));
+	const struct scan_run run = {
+		{ address, address + PAGE },
+		(entry & PAGEMAP_FILE ? IS_FILE : 0U) | (entry & PAGEMAP_PRESENT ? IS_PRESENT : 0U),
+	};
 
-	return (entry & PAGEMAP_FILE ? IS_FILE : 0U) |
-	       ((entry & PAGEMAP_PRESENT) && !zero_page ? IS_PRESENT : 0U);
+	if (!(entry & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED)) || (entry & PAGEMAP_GUARD))
+		return NULL;
+	if (run.categories == IS_PRESENT && !(entry & PAGEMAP_EXCLUSIVE))
+		TRY(ranges_add(&census->doubtful, run.range));
+	return note_run(run, choice, found, census);
 }
 
 struct plumber_error *pagemap_find(int pagemap, struct range range, enum page_choice choice,
-				   range_vec *found, struct census *census)
+				   range_vec *found, struct page_census *census)
 {
 	uint64_t entries[ENTRY_BATCH];
 
@@ -70,17 +75,13 @@ struct plumber_error *pagemap_find(int pagemap, struct range range, enum page_ch
 		if (!count)
 			return pagemap_failed();
 		for (size_t i = 0; i < count; i++, at += PAGE)
-			if ((entries[i] & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED)) &&
-			    !(entries[i] & PAGEMAP_GUARD))
-				TRY(note_run((struct scan_run){ { at, at + PAGE },
-								categories_of(entries[i], census) },
-					     choice, found, census));
+			TRY(note_entry(at, entries[i], choice, found, census));
 	}
 	return NULL;
 }
 
 struct plumber_error *pagemap_scan(int pagemap, struct range range, enum page_choice choice,
-				   range_vec *found, struct census *census)
+				   range_vec *found, struct page_census *census)
 {
 	struct scan_run runs[RUN_BATCH];
 
@@ -115,12 +116,24 @@ bool pagemap_can_scan(int pagemap)
 	return ioctl(pagemap, SCAN_IOCTL, &request) >= 0;
 }
 
-bool pagemap_has_exclusive_bit(void)
+struct plumber_error *page_census_drop_zero_pages(struct page_census *census, uint64_t expected)
 {
-	AUTO_CLOSE const int ours = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
-	uint64_t entry = 0;
+	const uint64_t found = ranges_size(&census->anonymous);
+	uint64_t excess = found - min_u64(found, expected);
+	size_t dropped = 0;
 
-	/* The page that holds `entry` has just been written to, so it is ours alone. */
-	pagemap_read(ours, (uintptr_t)&entry, &entry, 1);
-	return entry & PAGEMAP_EXCLUSIVE;
+	for (; excess && dropped < census->doubtful.count; dropped++) {
+		struct range *run = &census->doubtful.items[dropped];
+
+		run->end = min_u64(run->end, run->start + excess);
+		excess -= range_size(*run);
+	}
+	census->doubtful.count = dropped;
+	return ranges_subtract(&census->anonymous, &census->doubtful);
+}
+
+void page_census_free(struct page_census *census)
+{
+	vec_free(&census->anonymous);
+	vec_free(&census->doubtful);
 }

@@ -15,23 +15,24 @@ enum page_choice {
 };
 
 /* What a search finds resident on its way, whichever pages it chooses. */
-struct census {
-	range_vec *anonymous; /* appended to; NULL if they are not wanted */
-	uint64_t file_bytes;  /* shared memory included */
-	/* Entries do not mark the zero page. Set this if no other page can lack the exclusive bit.
-	 */
-	bool only_exclusive;
+struct page_census {
+	range_vec anonymous;
+	/* Of those, the ones that may be the zero page: entries show it as if shared by a fork. */
+	range_vec doubtful;
+	uint64_t file_bytes; /* shared memory included */
 };
+
+/* Takes doubtful pages for the zero page, as far as there are more than `expected` bytes. */
+struct plumber_error *page_census_drop_zero_pages(struct page_census *census, uint64_t expected);
+void page_census_free(struct page_census *census);
 
 /* The entries of `count` pages from the one that holds `address`. Returns how many it got. */
 size_t pagemap_read(int pagemap, uint64_t address, uint64_t *entries, size_t count);
 
 /* Appends the chosen pages of a page-aligned range. */
 struct plumber_error *pagemap_find(int pagemap, struct range range, enum page_choice choice,
-				   range_vec *found, struct census *census);
+				   range_vec *found, struct page_census *census);
 /* The same through PAGEMAP_SCAN (Linux 6.7), which passes over empty space far faster. */
 struct plumber_error *pagemap_scan(int pagemap, struct range range, enum page_choice choice,
-				   range_vec *found, struct census *census);
+				   range_vec *found, struct page_census *census);
 bool pagemap_can_scan(int pagemap);
-/* Whether the kernel sets PAGEMAP_EXCLUSIVE, as it does from Linux 4.2. */
-bool pagemap_has_exclusive_bit(void);

@@ -146,7 +146,6 @@ static struct plumber_error *attach(struct process *process, pid_t id)
 				 "cannot open /proc/%d/pagemap: %m; scan a core with -c instead",
 				 process->tid);
 	process->has_pagemap_scan = pagemap_can_scan(process->pagemap);
-	process->has_exclusive_bit = pagemap_has_exclusive_bit();
 
 	TRY(read_auxv(process));
 	TRY(maps_update(process, false));

@@ -22,7 +22,7 @@ struct process {
 	int mem, pagemap;
 	size_t thread_count;
 	bool forked; /* it inherited its heap, having never called exec */
-	bool has_pagemap_scan, has_exclusive_bit;
+	bool has_pagemap_scan;
 	/* As last measured. */
 	uint64_t transparent_huge;
 	struct cgroup_memory cgroup;

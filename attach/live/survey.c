@@ -10,19 +10,18 @@ static struct plumber_error *find_pages(const struct process *process,
 					struct residency *residency)
 {
 	const bool shared = mapping->flags & MAPPING_SHARED;
-	const bool in_rss = !(mapping->flags & MAPPING_HUGETLB);
-	struct census census = {
-		.anonymous = in_rss ? &residency->anonymous : NULL,
-		.only_exclusive =
-			process->has_exclusive_bit && !(mapping->flags & MAPPING_PAGES_IN_COMMON),
-	};
+	CLEANUP(page_census_free) struct page_census census = { 0 };
 
 	TRY((process->has_pagemap_scan ? pagemap_scan : pagemap_find)(
 		process->pagemap, mapping->range, shared ? PAGES_MAPPED : PAGES_PRIVATE, found,
 		&census));
-	if (in_rss)
-		residency->figures[shared ? FIGURE_SHARED : FIGURE_FILES] += census.file_bytes;
-	return NULL;
+	if (mapping->flags & MAPPING_HUGETLB)
+		return NULL;
+	if (census.doubtful.count)
+		TRY(page_census_drop_zero_pages(&census,
+						mapping->private_bytes - mapping->swapped_bytes));
+	residency->figures[shared ? FIGURE_SHARED : FIGURE_FILES] += census.file_bytes;
+	return ranges_add_clipped(&residency->anonymous, &census.anonymous, mapping->range);
 }
 
 /* A shared page can hold data and yet be absent from this process. The object knows. */

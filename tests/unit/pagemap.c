@@ -21,8 +21,7 @@ START_TEST(both_ways_find_exactly_the_written_pages)
 	const struct range all = { (uintptr_t)memory, (uintptr_t)memory + PAGES * PAGE };
 	AUTO_VEC range_vec written = { 0 };
 	AUTO_VEC range_vec found = { 0 };
-	AUTO_VEC range_vec resident = { 0 };
-	struct census census = { &resident, .only_exclusive = pagemap_has_exclusive_bit() };
+	CLEANUP(page_census_free) struct page_census census = { 0 };
 	uint64_t seed = 1;
 
 	ck_assert_ptr_ne(memory, MAP_FAILED);
@@ -37,21 +36,20 @@ START_TEST(both_ways_find_exactly_the_written_pages)
 
 	assert_ok(pagemap_find(pagemap, all, PAGES_PRIVATE, &found, &census));
 	assert_same(&found, &written);
-	assert_same(&resident, &written);
+	assert_same(&census.anonymous, &written);
 
 	/* Reading maps the zero page, which is in no RSS. */
 	for (uint64_t at = 0; at < PAGES * PAGE; at += PAGE)
 		ck_assert_int_le(((volatile char *)memory)[at], 1);
-	if (census.only_exclusive) {
-		found.count = resident.count = 0;
-		assert_ok(pagemap_find(pagemap, all, PAGES_PRIVATE, &found, &census));
-		assert_same(&resident, &written);
-	}
+	found.count = census.anonymous.count = 0;
+	assert_ok(pagemap_find(pagemap, all, PAGES_PRIVATE, &found, &census));
+	assert_ok(page_census_drop_zero_pages(&census, ranges_size(&written)));
+	assert_same(&census.anonymous, &written);
 	if (pagemap_can_scan(pagemap)) {
-		found.count = resident.count = 0;
+		found.count = census.anonymous.count = 0;
 		assert_ok(pagemap_scan(pagemap, all, PAGES_PRIVATE, &found, &census));
 		assert_same(&found, &written);
-		assert_same(&resident, &written);
+		assert_same(&census.anonymous, &written);
 	}
 }
 END_TEST
