@@ -92,26 +92,33 @@ static struct plumber_error *find_gaps(struct gaps *gaps, const struct region *r
 	return NULL;
 }
 
+void account_divide(const struct cells *cells, const struct region *region, struct range range,
+		    uint64_t parts[PART_COUNT])
+{
+	/* The cell at the limit may be huge, and where it ends is of no interest. */
+	const uint64_t limit = min_u64(range.end + region->overhead, region->range.end);
+	const uint32_t last = region_cell(region, limit - 1);
+
+	for (struct cell cell = { region, region_cell(region, range.start), range.start };
+	     cell.start < range.end; cell.number++) {
+		const uint64_t end = cell.number == last ? limit : cell_end(&cell);
+		const struct range usable = { cell.start, end - region->overhead };
+
+		parts[account_part_of(cells->kinds[cell.number])] +=
+			range_size(range_overlap(usable, range));
+		parts[PART_ALLOCATOR] +=
+			range_size(range_overlap((struct range){ usable.end, end }, range));
+		cell.start = end;
+	}
+}
+
 static void measure_gap(void *context, size_t index, unsigned worker)
 {
 	struct gaps *gaps = context;
 	const struct range gap = gaps->ranges.items[index];
-	uint64_t *absent = gaps->absent[worker].parts;
-	struct cell cell;
 
-	if (!cells_find(gaps->cells, gap.start, &cell))
-		return;
-	while (cell.start < gap.end) {
-		const enum account_part part = account_part_of(gaps->cells->kinds[cell.number]);
-		const uint64_t start = cell.start;
-
-		cell_advance(&cell);
-
-		const uint64_t usable_end = cell.start - cell.region->overhead;
-		absent[part] += range_size(range_overlap((struct range){ start, usable_end }, gap));
-		absent[PART_ALLOCATOR] +=
-			range_size(range_overlap((struct range){ usable_end, cell.start }, gap));
-	}
+	account_divide(gaps->cells, cells_region(gaps->cells, gap.start), gap,
+		       gaps->absent[worker].parts);
 }
 
 static void gaps_free(struct gaps *gaps)

@@ -33,6 +33,9 @@ void account_free(struct account *account);
 
 /* The part that a cell's usable bytes count in. */
 enum account_part account_part_of(uint8_t verdict);
+/* Adds each byte of a range within a region to the part of its cell, resident or not. */
+void account_divide(const struct cells *cells, const struct region *region, struct range range,
+		    uint64_t parts[PART_COUNT]);
 /* What trimming one arena would return. */
 uint64_t account_trimmable(const struct plumber_scan *scan, const struct heap_arena *arena);
 

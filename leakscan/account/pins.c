@@ -9,34 +9,9 @@ struct inquiry {
 	uint32_t next_uncounted; /* a block on two pages counts once */
 };
 
-struct page_use {
-	uint64_t free, in_use, live_blocks;
-};
-
-static bool is_live(const struct inquiry *inquiry, const struct cell *cell)
+static bool is_live(const struct cells *cells, uint32_t number)
 {
-	return account_part_of(inquiry->scan->heap.cells.kinds[cell->number]) <= PART_REACHED;
-}
-
-/* `cell` is the first on the page. */
-static struct page_use use_of(const struct inquiry *inquiry, struct cell cell, struct range page)
-{
-	struct page_use use = { 0 };
-
-	while (cell.start < page.end) {
-		const bool live = is_live(inquiry, &cell);
-		const bool is_free = inquiry->scan->heap.cells.kinds[cell.number] == CELL_FREE;
-		const uint64_t start = cell.start;
-
-		cell_advance(&cell);
-
-		const struct range usable = { start, cell.start - cell.region->overhead };
-		const uint64_t bytes = range_size(range_overlap(usable, page));
-		use.free += is_free ? bytes : 0;
-		use.in_use += live ? bytes : 0;
-		use.live_blocks += live;
-	}
-	return use;
+	return account_part_of(cells->kinds[number]) <= PART_REACHED;
 }
 
 static struct plumber_error *blame(struct inquiry *inquiry, const struct cell *cell, uint64_t share)
@@ -58,20 +33,42 @@ static struct plumber_error *blame(struct inquiry *inquiry, const struct cell *c
 	return NULL;
 }
 
-static struct plumber_error *add_page(struct inquiry *inquiry, struct cell cell, struct range page,
-				      struct arena_account *account)
+static struct plumber_error *blame_page(struct inquiry *inquiry, const struct region *region,
+					struct range page, uint64_t pinned)
 {
-	const struct page_use use = use_of(inquiry, cell, page);
+	const struct cells *cells = &inquiry->scan->heap.cells;
+	const uint32_t first = region_cell(region, page.start),
+		       last = region_cell(region, page.end - 1);
+	uint64_t culprits = 0;
 
-	account->in_use += use.in_use;
-	*(use.live_blocks ? &account->pinned : &account->retained) += use.free;
-	/* A page that is mostly in use is not kept by any one block. */
-	if (!use.live_blocks || use.free < use.in_use)
-		return NULL;
-	for (; cell.start < page.end; cell_advance(&cell))
-		if (is_live(inquiry, &cell))
-			TRY(blame(inquiry, &cell, use.free / use.live_blocks));
+	for (uint32_t number = first; number <= last; number++)
+		culprits += is_live(cells, number);
+	for (struct cell cell = { region, first, region_cell_start(region, first, page.start) };
+	     culprits; cell_advance(&cell)) {
+		if (!is_live(cells, cell.number))
+			continue;
+
+		const uint64_t share = pinned / culprits;
+		TRY(blame(inquiry, &cell, share));
+		pinned -= share;
+		culprits--;
+	}
 	return NULL;
+}
+
+static struct plumber_error *add_page(struct inquiry *inquiry, const struct region *region,
+				      struct range page, struct arena_account *account)
+{
+	uint64_t parts[PART_COUNT] = { 0 };
+
+	account_divide(&inquiry->scan->heap.cells, region, page, parts);
+
+	const uint64_t in_use = parts[PART_LEAKED] + parts[PART_MAYBE_LEAKED] + parts[PART_REACHED];
+	const uint64_t unused = parts[PART_FREE_RESIDENT];
+	account->in_use += in_use;
+	*(in_use ? &account->pinned : &account->retained) += unused;
+	/* A page that is mostly in use is not kept by any one block. */
+	return in_use && unused >= in_use ? blame_page(inquiry, region, page, unused) : NULL;
 }
 
 /* Appends the resident pages in `range` that trimming would leave. */
@@ -93,15 +90,9 @@ static struct plumber_error *add_region(struct inquiry *inquiry, const struct he
 	TRY(find_staying(scan, arena, region->range, &staying));
 	vec_for_each(run, &staying) {
 		for (uint64_t at = run->start; at < run->end;) {
-			const uint32_t number = region_cell(region, at);
-			const struct cell first = { region, number,
-						    region_cell_start(region, number, at) };
-			/* The pages inside one large cell are all alike, and are taken as one. */
-			const uint64_t end =
-				max_u64(align_up(at + 1, PAGE), align_down(cell_end(&first), PAGE));
-			const struct range page = { at, min_u64(end, run->end) };
+			const struct range page = { at, min_u64(align_up(at + 1, PAGE), run->end) };
 
-			TRY(add_page(inquiry, first, page, account));
+			TRY(add_page(inquiry, region, page, account));
 			at = page.end;
 		}
 	}
