@@ -7,6 +7,7 @@
 /* Once visited, a record starts with this and its number in place of its id. */
 #define VISITED NODE_ID_LIMIT
 #define AHEAD 16
+#define SHORT_RECORD 4 /* words; even so few may straddle two cache lines */
 
 struct edge {
 	uint32_t from, to;
@@ -23,46 +24,33 @@ struct rung {
 };
 
 struct work {
-	struct budget *budget;
 	struct dominators *tree;
-	struct reserve pending;	     /* edges to places, yet to be followed */
-	struct reserve spare;	     /* edges between numbers, outside the search tree */
-	struct reserve bounds;	     /* of each node's predecessors; later its semidominator */
-	struct reserve predecessors; /* by the spare edges */
-	struct reserve nodes;	     /* the forest; later the ladder */
+	uint32_t *records;
+	/* An edge is pending, or spare, or in the search tree, so the two lists can share an array.
+	 */
+	struct edge *pending; /* to places, yet to be followed; grows upwards */
+	struct edge *spare;   /* between numbers; grows downwards */
 	size_t spare_count;
-};
 
-static void work_free(struct work *work)
-{
-	reserve_free(&work->pending);
-	reserve_free(&work->spare);
-	reserve_free(&work->bounds);
-	reserve_free(&work->predecessors);
-	reserve_free(&work->nodes);
-}
+	/* These take the place of the records, since fresh memory is dear. */
+	uint32_t *bounds;	/* of each node's predecessors; later its semidominator */
+	uint32_t *predecessors; /* by the spare edges */
+	void *nodes;		/* the forest; later the ladder */
+};
 
 static inline uint32_t min_u32(uint32_t a, uint32_t b)
 {
 	return a < b ? a : b;
 }
 
-static inline struct plumber_error *put_edge(struct reserve *edges, size_t index, struct edge edge)
-{
-	if (unlikely((index + 1) * sizeof(edge) > edges->committed))
-		TRY(reserve_commit(edges, (index + 1) * sizeof(edge)));
-	((struct edge *)edges->base)[index] = edge;
-	return NULL;
-}
-
 /* Numbers nodes depth first, with their parents in `above`. Those below `floor` are hidden. */
-static struct plumber_error *search(struct work *work, uint32_t *records, uint32_t start,
-				    uint32_t floor)
+static void search(struct work *work, uint32_t start, uint32_t floor)
 {
 	struct dominators *tree = work->tree;
-	const struct edge *pending = work->pending.base;
+	struct edge *pending = work->pending;
+	uint32_t *records = work->records;
 
-	TRY(put_edge(&work->pending, 0, (struct edge){ 0, start }));
+	pending[0] = (struct edge){ 0, start };
 	for (size_t depth = 1; depth;) {
 		const struct edge edge = pending[--depth];
 		uint32_t *record = records + edge.to;
@@ -72,9 +60,10 @@ static struct plumber_error *search(struct work *work, uint32_t *records, uint32
 		if (*record & VISITED) {
 			const uint32_t to = *record - VISITED;
 
-			if (to >= floor && to != edge.from)
-				TRY(put_edge(&work->spare, work->spare_count++,
-					     (struct edge){ edge.from, to }));
+			if (to >= floor && to != edge.from) {
+				*--work->spare = (struct edge){ edge.from, to };
+				work->spare_count++;
+			}
 			continue;
 		}
 
@@ -84,47 +73,19 @@ static struct plumber_error *search(struct work *work, uint32_t *records, uint32
 		*record = VISITED | number;
 		while (*++record != RECORD_END) {
 			__builtin_prefetch(records + *record);
-			__builtin_prefetch(records + *record + 4);
-			TRY(put_edge(&work->pending, depth++, (struct edge){ number, *record }));
+			__builtin_prefetch(records + *record + SHORT_RECORD);
+			pending[depth++] = (struct edge){ number, *record };
 		}
 	}
-	return NULL;
-}
-
-static struct plumber_error *number_nodes(struct work *work, struct digraph *graph)
-{
-	struct dominators *tree = work->tree;
-	const size_t size = ((size_t)graph->nodes + 1) * sizeof(uint32_t);
-	const size_t edges = graph->edges + graph->entries.count;
-	uint32_t floor = 0;
-
-	TRY(reserve_whole(&tree->ids_memory, work->budget, size));
-	TRY(reserve_whole(&tree->above_memory, work->budget, size));
-	TRY(reserve_init(&work->pending, work->budget, edges * sizeof(struct edge)));
-	TRY(reserve_init(&work->spare, work->budget, edges * sizeof(struct edge)));
-	tree->ids = tree->ids_memory.base;
-	tree->above = tree->above_memory.base;
-	tree->count = 1;
-	vec_for_each(entry, &graph->entries) {
-		if (entry > graph->entries.items && entry->rank != entry[-1].rank)
-			floor = tree->count;
-		TRY(search(work, graph->records.base, entry->place, floor));
-	}
-	reserve_free(&work->pending);
-	reserve_free(&graph->records);
-	return NULL;
 }
 
 /* A counting sort, which leaves in `bounds` where each node's predecessors begin. */
-static struct plumber_error *sort_spare_edges(struct work *work)
+static void sort_spare_edges(const struct work *work)
 {
-	const struct edge *edges = work->spare.base;
+	const struct edge *edges = work->spare;
 	const size_t count = work->spare_count;
+	uint32_t *bounds = work->bounds, *predecessors = work->predecessors;
 
-	TRY(reserve_whole(&work->bounds, work->budget, work->tree->count * sizeof(uint32_t)));
-	TRY(reserve_whole(&work->predecessors, work->budget, count * sizeof(uint32_t)));
-
-	uint32_t *bounds = work->bounds.base, *predecessors = work->predecessors.base;
 	for (size_t i = 0; i < count; i++) {
 		if (i + 2 * (size_t)AHEAD < count)
 			__builtin_prefetch(&bounds[edges[i + 2 * (size_t)AHEAD].to]);
@@ -139,8 +100,6 @@ static struct plumber_error *sort_spare_edges(struct work *work)
 		}
 		predecessors[--bounds[edges[i].to]] = edges[i].from;
 	}
-	reserve_free(&work->spare);
-	return NULL;
 }
 
 /* The least semidominator among `from` and its ancestors that come after `node`. Halves paths. */
@@ -162,18 +121,19 @@ static inline uint32_t evaluate(struct forest_node *forest, uint32_t from, uint3
 	return least;
 }
 
-static inline void fetch_path(const struct forest_node *forest, uint32_t node, unsigned steps)
+static inline const struct forest_node *ancestor_of(const struct forest_node *forest, uint32_t node,
+						    unsigned steps)
 {
 	for (; steps; steps--)
 		node = forest[node].ancestor;
-	__builtin_prefetch(&forest[node]);
+	return &forest[node];
 }
 
 static void find_semidominators(const struct work *work)
 {
-	const uint32_t *predecessors = work->predecessors.base, *parents = work->tree->above;
-	struct forest_node *forest = work->nodes.base;
-	uint32_t *bounds = work->bounds.base;
+	const uint32_t *predecessors = work->predecessors, *parents = work->tree->above;
+	struct forest_node *forest = work->nodes;
+	uint32_t *bounds = work->bounds;
 	size_t next = work->spare_count;
 
 	for (uint32_t node = work->tree->count - 1; node; node--) {
@@ -181,10 +141,14 @@ static void find_semidominators(const struct work *work)
 
 		while (next > bounds[node]) {
 			if (--next >= AHEAD) {
-				fetch_path(forest, predecessors[next - AHEAD], 0);
-				fetch_path(forest, predecessors[next - AHEAD * 3 / 4], 1);
-				fetch_path(forest, predecessors[next - AHEAD / 2], 2);
-				fetch_path(forest, predecessors[next - AHEAD / 4], 3);
+				__builtin_prefetch(
+					ancestor_of(forest, predecessors[next - AHEAD], 0));
+				__builtin_prefetch(
+					ancestor_of(forest, predecessors[next - AHEAD * 3 / 4], 1));
+				__builtin_prefetch(
+					ancestor_of(forest, predecessors[next - AHEAD / 2], 2));
+				__builtin_prefetch(
+					ancestor_of(forest, predecessors[next - AHEAD / 4], 3));
 			}
 			least = min_u32(least, evaluate(forest, predecessors[next], node));
 		}
@@ -196,8 +160,8 @@ static void find_semidominators(const struct work *work)
 /* A node's dominator is the nearest of its parent's that is no later than its semidominator. */
 static void find_dominators(const struct work *work)
 {
-	const uint32_t *semidominators = work->bounds.base;
-	struct rung *ladder = work->nodes.base;
+	const uint32_t *semidominators = work->bounds;
+	struct rung *ladder = work->nodes;
 	uint32_t *above = work->tree->above;
 
 	for (uint32_t node = 1; node < work->tree->count; node++) {
@@ -215,17 +179,51 @@ static void find_dominators(const struct work *work)
 	}
 }
 
-struct plumber_error *dominators_find(struct digraph *graph, struct budget *budget,
-				      struct dominators *tree)
+static size_t edge_limit(const struct digraph *graph)
 {
-	CLEANUP(work_free) struct work work = { .budget = budget, .tree = tree };
+	return graph->edges + graph->entries.count;
+}
 
-	TRY(number_nodes(&work, graph));
-	TRY(sort_spare_edges(&work));
-	TRY(reserve_whole(&work.nodes, budget, tree->count * sizeof(struct forest_node)));
+struct plumber_error *dominators_init(struct dominators *tree, struct digraph *graph,
+				      struct budget *budget)
+{
+	const size_t size = ((size_t)graph->nodes + 1) * sizeof(uint32_t);
+
+	TRY(reserve_whole(&tree->ids_memory, budget, size));
+	TRY(reserve_whole(&tree->above_memory, budget, size));
+	tree->ids = tree->ids_memory.base;
+	tree->above = tree->above_memory.base;
+	tree->count = 1;
+	return reserve_whole(&graph->scratch, budget, edge_limit(graph) * sizeof(struct edge));
+}
+
+void dominators_find(struct dominators *tree, struct digraph *graph)
+{
+	struct work work = { .tree = tree,
+			     .records = graph->records.base,
+			     .pending = graph->scratch.base };
+	uint32_t floor = 0;
+
+	work.spare = work.pending + edge_limit(graph);
+	vec_for_each(entry, &graph->entries) {
+		if (entry > graph->entries.items && entry->rank != entry[-1].rank)
+			floor = tree->count;
+		search(&work, entry->place, floor);
+	}
+
+	const size_t node_words = sizeof(struct forest_node) / sizeof(uint32_t) * tree->count;
+	work.nodes = memset(graph->records.base, 0, (node_words + tree->count) * sizeof(uint32_t));
+	work.bounds = (uint32_t *)work.nodes + node_words;
+	work.predecessors = work.bounds + tree->count;
+	sort_spare_edges(&work);
 	find_semidominators(&work);
 	find_dominators(&work);
-	return NULL;
+}
+
+/* Each node visited uses up an edge or an entry, and so leaves three words for the later steps. */
+uint64_t digraph_words(const struct digraph *graph)
+{
+	return 3 + UINT64_C(2) * graph->nodes + edge_limit(graph);
 }
 
 void dominators_free(struct dominators *tree)
@@ -237,5 +235,6 @@ void dominators_free(struct dominators *tree)
 void digraph_free(struct digraph *graph)
 {
 	reserve_free(&graph->records);
+	reserve_free(&graph->scratch);
 	vec_free(&graph->entries);
 }

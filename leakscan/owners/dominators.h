@@ -23,6 +23,7 @@ struct digraph {
 	size_t edges; /* or more */
 	/* Sorted by rank. What one rank reaches is hidden from the later ones. */
 	VEC(struct entry) entries;
+	struct reserve scratch;
 };
 
 /* Nodes are numbered so that each comes after its dominator. 0 stands above the entries. */
@@ -33,8 +34,11 @@ struct dominators {
 	struct reserve ids_memory, above_memory;
 };
 
-/* Uses the records up. */
-struct plumber_error *dominators_find(struct digraph *graph, struct budget *budget,
-				      struct dominators *tree);
+/* How many words `records` must have room for, which is a few more than they take. */
+uint64_t digraph_words(const struct digraph *graph);
+struct plumber_error *dominators_init(struct dominators *tree, struct digraph *graph,
+				      struct budget *budget);
+/* Uses the records up. It allocates nothing, so it may run beside work that does. */
+void dominators_find(struct dominators *tree, struct digraph *graph);
 void dominators_free(struct dominators *tree);
 void digraph_free(struct digraph *graph);

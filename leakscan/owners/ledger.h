@@ -23,7 +23,8 @@ struct ledger {
 	struct dominators tree;
 	VEC(struct holder_set) sets;
 	struct ledger_entry *entries; /* of each cell */
-	struct reserve entries_memory;
+	uint32_t *types;	      /* of each reached cell, as the catalog numbers them */
+	struct reserve entries_memory, types_memory;
 };
 
 /* Gives each reached block without a key the set of those who share it. */

@@ -1,3 +1,5 @@
+#include "attach/base/workers.h"
+#include "leakscan/names/catalog.h"
 #include "leakscan/owners/ledger.h"
 
 #define AHEAD 32
@@ -8,6 +10,52 @@ static void ledger_free(struct ledger *ledger)
 	dominators_free(&ledger->tree);
 	vec_free(&ledger->sets);
 	reserve_free(&ledger->entries_memory);
+	reserve_free(&ledger->types_memory);
+}
+
+static struct plumber_error *classify(struct ledger *ledger)
+{
+	struct plumber_scan *scan = ledger->scan;
+	const struct cells *cells = &scan->heap.cells;
+	struct catalog *catalog;
+
+	TRY(catalog_get(scan, &catalog));
+	TRY(reserve_whole(&ledger->types_memory, &scan->budget, cells->count * sizeof(uint32_t)));
+	ledger->types = ledger->types_memory.base;
+	for (struct cell cell = cells_get(cells, 0); cell.number + 1 < cells->count;
+	     cell_advance(&cell))
+		if (cells->kinds[cell.number] == VERDICT_REACHED)
+			TRY(catalog_classify(catalog, &cell, &ledger->types[cell.number]));
+	return NULL;
+}
+
+struct analysis {
+	struct ledger *ledger;
+	struct digraph *digraph;
+	struct plumber_error *error;
+};
+
+static void analyse_half(void *context, size_t half, unsigned worker)
+{
+	struct analysis *analysis = context;
+
+	if (half)
+		analysis->error = classify(analysis->ledger);
+	else
+		dominators_find(&analysis->ledger->tree, analysis->digraph);
+}
+
+/* Finds dominators and types. Neither can be divided, but they can run side by side. */
+static struct plumber_error *analyse(struct ledger *ledger)
+{
+	struct plumber_scan *scan = ledger->scan;
+	CLEANUP(digraph_free) struct digraph digraph = { 0 };
+	struct analysis analysis = { .ledger = ledger, .digraph = &digraph };
+
+	TRY(retention_build(scan, &ledger->holders, &digraph));
+	TRY(dominators_init(&ledger->tree, &digraph, &scan->budget));
+	workers_run(scan->options.public.jobs, 2, analyse_half, &analysis);
+	return analysis.error;
 }
 
 /* A block goes to the nearest holder above it in the tree, if there is one. */
@@ -116,7 +164,7 @@ struct plumber_error *owners_find(struct plumber_scan *scan, uint64_t limit, str
 	if (!scan->totals[PLUMBER_REACHED].blocks)
 		return NULL;
 	TRY(holders_find(scan, &ledger.holders));
-	TRY(retention_find(scan, &ledger.holders, &ledger.tree));
+	TRY(analyse(&ledger));
 	TRY(assign_owned(&ledger));
 	TRY(sharing_run(&ledger));
 	add_up(&ledger);

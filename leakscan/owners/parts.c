@@ -12,8 +12,6 @@
 #define TYPES_SHOWN 5
 /* A part is shown if it has at least this share of its holding. */
 #define SHARE_DIVISOR 100
-/* Beyond so many, only a block that would be shown by itself starts a branch of the tree. */
-#define BRANCH_LIMIT 16384
 #define TYPED_BLOCKS 100000
 #define AHEAD 16
 
@@ -31,6 +29,15 @@ struct pile {
 	uint64_t worth_showing; /* in bytes */
 };
 
+/* What is needed of a type for every block, small enough for all of them to stay in the cache. */
+struct memo {
+	uint64_t retained; /* the sum over its blocks, which no pile of them can exceed */
+	uint64_t bytes;	   /* with `count`, yet to be added to `pile` */
+	uint32_t count, pile;
+	uint32_t top; /* of that pile */
+	uint32_t low_size;
+};
+
 struct sorter {
 	const struct ledger *ledger;
 	struct catalog *catalog;
@@ -38,12 +45,14 @@ struct sorter {
 	struct reserve nodes;
 	VEC(struct pile) piles;
 	struct map by_key;
+	VEC(struct memo) memos; /* by a node's type */
 };
 
 static void sorter_free(struct sorter *sorter)
 {
 	reserve_free(&sorter->nodes);
 	vec_free(&sorter->piles);
+	vec_free(&sorter->memos);
 	map_free(&sorter->by_key);
 }
 
@@ -89,6 +98,34 @@ static struct plumber_error *pile_up(struct sorter *sorter, uint32_t parent, uin
 	return NULL;
 }
 
+static void flush_memo(const struct sorter *sorter, struct memo *memo)
+{
+	sorter->piles.items[memo->pile].count += memo->count;
+	sorter->piles.items[memo->pile].bytes += memo->bytes;
+	memo->count = 0;
+	memo->bytes = 0;
+}
+
+static struct plumber_error *count_by_type(struct sorter *sorter, uint32_t top, uint32_t cell,
+					   struct node node)
+{
+	while (sorter->memos.count <= node.type)
+		TRY(vec_push(&sorter->memos, (struct memo){ 0 }));
+
+	struct memo *memo = &sorter->memos.items[node.type];
+	if (memo->top == top) {
+		memo->count++;
+		memo->bytes += node.bytes;
+		return NULL;
+	}
+	flush_memo(sorter, memo);
+	TRY(pile_up(sorter, top, cell, &node));
+	memo->top = top;
+	memo->low_size = (uint32_t)node.bytes;
+	memo->pile = node.pile;
+	return NULL;
+}
+
 static struct plumber_error *sort_by_type(struct sorter *sorter)
 {
 	const struct ledger *ledger = sorter->ledger;
@@ -98,18 +135,19 @@ static struct plumber_error *sort_by_type(struct sorter *sorter)
 	for (struct cell cell = cells_get(cells, 0); cell.number + 1 < cells->count;
 	     cell_advance(&cell)) {
 		const uint32_t shown = ledger_set_of(ledger, cell.number)->shown;
-		struct node *node = &nodes[ledger->entries[cell.number].number];
-		uint32_t type;
 
 		if (cell.number + AHEAD < cells->count)
 			__builtin_prefetch(&nodes[ledger->entries[cell.number + AHEAD].number]);
 		if (!shown)
 			continue;
-		TRY(catalog_classify(sorter->catalog, &cell, &type));
-		*node = (struct node){ .bytes = cell_size(&cell), .type = 1 + type };
-		TRY(pile_up(sorter, types_top(shown), cell.number, node));
-		node->pile = tree_top(shown);
+
+		const struct node node = { cell_size(&cell), 1 + ledger->types[cell.number],
+					   tree_top(shown) };
+		nodes[ledger->entries[cell.number].number] = node;
+		TRY(count_by_type(sorter, types_top(shown), cell.number, node));
 	}
+	vec_for_each(memo, &sorter->memos)
+		flush_memo(sorter, memo);
 	return NULL;
 }
 
@@ -119,6 +157,8 @@ static bool continues(const struct sorter *sorter, const struct pile *pile, uint
 {
 	if (!pile->type || type == pile->type)
 		return type == pile->type;
+	if (sorter->memos.items[type].low_size != sorter->memos.items[pile->type].low_size)
+		return false;
 
 	const struct type *a = catalog_type(sorter->catalog, pile->type - 1);
 	const struct type *b = catalog_type(sorter->catalog, type - 1);
@@ -131,14 +171,22 @@ static bool continues(const struct sorter *sorter, const struct pile *pile, uint
 	return !b->shape.layout || shapes_akin(&a->shape, &b->shape);
 }
 
+static bool deserves_pile(const struct sorter *sorter, const struct pile *parent, uint32_t type)
+{
+	return !parent->depth || (parent->depth < DEPTH_LIMIT &&
+				  sorter->memos.items[type].retained >= parent->worth_showing);
+}
+
 static struct plumber_error *sort_by_place(struct sorter *sorter)
 {
 	const struct dominators *tree = &sorter->ledger->tree;
-	const size_t crowded = sorter->piles.count + BRANCH_LIMIT;
 	struct node *nodes = sorter->nodes.base;
 
-	for (uint32_t number = tree->count - 1; number; number--)
+	for (uint32_t number = tree->count - 1; number; number--) {
 		nodes[tree->above[number]].bytes += nodes[number].bytes;
+		if (nodes[number].type)
+			sorter->memos.items[nodes[number].type].retained += nodes[number].bytes;
+	}
 	for (uint32_t number = 1; number < tree->count; number++) {
 		const struct node *above = &nodes[tree->above[number]];
 		struct node *node = &nodes[number];
@@ -151,9 +199,7 @@ static struct plumber_error *sort_by_place(struct sorter *sorter)
 		if (continues(sorter, pile, node->type, tree->ids[number])) {
 			node->pile = parent;
 			pile->count++;
-		} else if (pile->depth < DEPTH_LIMIT &&
-			   (sorter->piles.count < crowded || node->bytes >= pile->worth_showing ||
-			    map_get(&sorter->by_key, pile_key(parent, node->type)) != MAP_ABSENT)) {
+		} else if (deserves_pile(sorter, pile, node->type)) {
 			TRY(pile_up(sorter, parent, tree->ids[number], node));
 		}
 	}

@@ -62,8 +62,7 @@ static bool has_caller(const holder_vec *holders, size_t index)
 	       holder[1].site.thread == holder->site.thread;
 }
 
-static struct plumber_error *write_holders(const struct layout *layout, const holder_vec *holders,
-					   struct digraph *digraph)
+static void write_holders(const struct layout *layout, const holder_vec *holders)
 {
 	const uint32_t first_id = layout->graph->cells->count;
 
@@ -75,11 +74,15 @@ static struct plumber_error *write_holders(const struct layout *layout, const ho
 			*end++ = layout->places[first_id + i - 1];
 		*end = RECORD_END;
 	}
+}
+
+static struct plumber_error *add_entries(const uint32_t *places, const holder_vec *holders,
+					 struct digraph *digraph)
+{
 	for (uint32_t rank = 0; rank < RANK_COUNT; rank++)
 		for (uint32_t i = 0; i < holders->count; i++)
 			if (holders->items[i].rank == rank && !has_caller(holders, i))
-				TRY(vec_push(&digraph->entries,
-					     (struct entry){ layout->places[first_id + i], rank }));
+				TRY(vec_push(&digraph->entries, (struct entry){ places[i], rank }));
 	return NULL;
 }
 
@@ -92,8 +95,8 @@ static uint32_t add_node(struct digraph *digraph, uint64_t edges)
 	return (uint32_t)place;
 }
 
-static struct plumber_error *build(struct plumber_scan *scan, const holder_vec *holders,
-				   struct digraph *digraph)
+struct plumber_error *retention_build(struct plumber_scan *scan, const holder_vec *holders,
+				      struct digraph *digraph)
 {
 	const struct cells *cells = &scan->heap.cells;
 	const size_t ids = cells->count + holders->count;
@@ -109,8 +112,9 @@ static struct plumber_error *build(struct plumber_scan *scan, const holder_vec *
 	for (size_t i = 0; i < holders->count; i++)
 		layout.places[cells->count + i] =
 			add_node(digraph, count_firm(holders->items[i].links) + 1);
+	TRY(add_entries(layout.places + cells->count, holders, digraph));
 
-	const uint64_t words = FIRST_PLACE + UINT64_C(2) * digraph->nodes + digraph->edges;
+	const uint64_t words = digraph_words(digraph);
 	if (words >= RECORD_END || ids >= NODE_ID_LIMIT)
 		return error_new(ERROR_TOO_LARGE,
 				 "the heap has too many pointers for a dominator tree; "
@@ -119,14 +123,6 @@ static struct plumber_error *build(struct plumber_scan *scan, const holder_vec *
 	layout.records = digraph->records.base;
 	workers_run(scan->options.public.jobs, (cells->count + CELLS_PER_TASK - 1) / CELLS_PER_TASK,
 		    write_cells, &layout);
-	return write_holders(&layout, holders, digraph);
-}
-
-struct plumber_error *retention_find(struct plumber_scan *scan, const holder_vec *holders,
-				     struct dominators *tree)
-{
-	CLEANUP(digraph_free) struct digraph digraph = { 0 };
-
-	TRY(build(scan, holders, &digraph));
-	return dominators_find(&digraph, &scan->budget, tree);
+	write_holders(&layout, holders);
+	return NULL;
 }

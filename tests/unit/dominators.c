@@ -6,6 +6,7 @@
 #define NODES 48
 #define DEGREE 4
 #define RECORD_WORDS (DEGREE + 2)
+#define ENTRY_LIMIT 6
 #define NOBODY UINT32_MAX
 
 static struct budget budget = { .limit = GIB };
@@ -14,7 +15,7 @@ static uint32_t *make_records(struct digraph *graph, uint32_t nodes, uint32_t de
 {
 	*graph = (struct digraph){ .nodes = nodes, .edges = (size_t)nodes * degree };
 	assert_ok(reserve_whole(&graph->records, &budget,
-				(size_t)nodes * (degree + 2) * sizeof(uint32_t)));
+				(digraph_words(graph) + ENTRY_LIMIT) * sizeof(uint32_t)));
 	return graph->records.base;
 }
 
@@ -80,7 +81,8 @@ START_TEST(random_graphs_match_the_definition)
 
 		make_random(&graph, &seed, successors);
 		for (uint32_t rank = 0; rank < 2; rank++) {
-			for (uint64_t left = 1 + random_below(&seed, 3); left; left--) {
+			for (uint64_t left = 1 + random_below(&seed, ENTRY_LIMIT / 2); left;
+			     left--) {
 				const uint32_t node = (uint32_t)random_below(&seed, NODES);
 
 				entries[rank] |= bit_mask(node);
@@ -88,7 +90,8 @@ START_TEST(random_graphs_match_the_definition)
 						   (struct entry){ node * RECORD_WORDS, rank }));
 			}
 		}
-		assert_ok(dominators_find(&graph, &budget, &tree));
+		assert_ok(dominators_init(&tree, &graph, &budget));
+		dominators_find(&tree, &graph);
 
 		const uint64_t first = reach_avoiding(successors, entries[0], 0);
 		ck_assert_uint_eq(tree.count - 1, count_bits(reach_avoiding(
@@ -119,7 +122,8 @@ START_TEST(a_list_ten_million_deep)
 		*word++ = RECORD_END;
 	}
 	assert_ok(vec_push(&graph.entries, (struct entry){ 0 }));
-	assert_ok(dominators_find(&graph, &budget, &tree));
+	assert_ok(dominators_init(&tree, &graph, &budget));
+	dominators_find(&tree, &graph);
 	ck_assert_uint_eq(tree.count, length + 1);
 	for (uint32_t number = 1; number <= length; number++)
 		wrong += tree.ids[number] != number - 1 || tree.above[number] != number - 1;
