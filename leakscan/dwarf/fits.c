@@ -10,9 +10,9 @@
 
 /* Each is a reason to rank it lower, the weightiest first. */
 struct fit {
+	bool loose;
 	bool from_system;
 	unsigned stale_pointers;
-	bool loose;
 	unsigned null_pointers;
 	uint64_t slack;
 	const char *name;
@@ -87,9 +87,10 @@ static int compare_fits(const void *left, const void *right)
 {
 	const struct fit *a = left, *b = right;
 
-	return a->from_system - b->from_system ?: compare_u64(a->stale_pointers, b->stale_pointers) ?:
-	       a->loose - b->loose ?: compare_u64(a->null_pointers, b->null_pointers) ?:
-	       compare_u64(a->slack, b->slack) ?: strcmp(a->name, b->name);
+	return a->loose - b->loose ?: a->from_system - b->from_system ?:
+	       compare_u64(a->stale_pointers, b->stale_pointers) ?:
+	       compare_u64(a->null_pointers, b->null_pointers) ?: compare_u64(a->slack, b->slack) ?:
+	       strcmp(a->name, b->name);
 }
 
 size_t fits_rank(struct model *model, uint64_t size, uint64_t layout, const char **names,

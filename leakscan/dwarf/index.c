@@ -5,7 +5,7 @@
 #include "attach/base/units.h"
 
 /* The bounds on the work, for all modules together. */
-#define UNIT_BYTES_LIMIT (64 * MIB)
+#define UNIT_BYTES_LIMIT (128 * MIB)
 #define INFLATED_BYTES_LIMIT (256 * MIB)
 #define NAMESAKE_LIMIT 16
 
@@ -16,6 +16,7 @@ struct walk {
 	const struct module *module;
 	uint64_t unit_bytes, inflated_bytes; /* that may still be read */
 	const struct module *first_cut;	     /* the first that was not read in full */
+	const void *position;		     /* of the latest entry */
 	bool cxx;
 	char path[4096]; /* a qualified name */
 };
@@ -161,6 +162,10 @@ static struct plumber_error *walk_children(struct walk *walk, Dwarf_Die *parent,
 		const bool is_scope = is_struct(tag) || tag == DW_TAG_union_type ||
 				      tag == DW_TAG_namespace || tag == DW_TAG_subprogram;
 
+		/* A false DW_AT_sibling could lead through the same entries again and again. */
+		if (die.addr <= walk->position)
+			break;
+		walk->position = die.addr;
 		if (tag == DW_TAG_lexical_block)
 			TRY(walk_children(walk, &die, scope));
 		if (!is_scope && tag != DW_TAG_variable && tag != DW_TAG_typedef &&
@@ -222,6 +227,7 @@ static struct plumber_error *walk_units(struct walk *walk, Dwarf *dwarf, bool pa
 			break;
 		}
 		walk->unit_bytes -= size;
+		walk->position = die.addr;
 		walk->cxx = index_is_cxx(index, &die);
 		index->has_cxx |= walk->cxx;
 		TRY(mark_scope(index, &die, &(Dwarf_Die){ 0 }));
@@ -292,8 +298,10 @@ struct plumber_error *index_build(struct dwarf_index *index, struct plumber_targ
 	if (!walk.first_cut)
 		return NULL;
 	return warning_add(warnings, "dwarf_truncated", IMPACT_NONE, 0,
-			   "%s has more DWARF than the %s that are read, so some names are missing",
-			   walk.first_cut->path, size_text(UNIT_BYTES_LIMIT).text);
+			   "some names are missing, because the DWARF of %s goes beyond what is "
+			   "read: %s of entries, and %s of inflated sections",
+			   walk.first_cut->path, size_text(UNIT_BYTES_LIMIT).text,
+			   size_text(INFLATED_BYTES_LIMIT).text);
 }
 
 void index_free(struct dwarf_index *index)

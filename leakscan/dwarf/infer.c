@@ -102,10 +102,13 @@ static struct ctype *find_class(struct inference *inference, uint64_t vtable)
 		return &model->opaque;
 
 	AUTO_FREE char *name = symbol_demangle(place.symbol);
-	struct definition *definition =
-		name && starts_with(name, VTABLE_PREFIX)
-			? index_definition(&model->index, name + strlen(VTABLE_PREFIX))
-			: NULL;
+	if (!name || !starts_with(name, VTABLE_PREFIX))
+		return &model->opaque;
+
+	char *plain = name + strlen(VTABLE_PREFIX);
+	struct definition *definition = index_definition(&model->index, plain);
+	if (!definition && libstdcxx_respell(plain))
+		definition = index_definition(&model->index, plain);
 	return definition ? model_type(model, &definition->die) : &model->opaque;
 }
 

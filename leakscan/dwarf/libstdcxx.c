@@ -167,3 +167,18 @@ void libstdcxx_refine(struct model *model, struct ctype *type)
 		if (starts_with(type->name, containers[i].prefix))
 			refine_container(model, type, &containers[i]);
 }
+
+/* It matters because every control block of a shared_ptr has this argument. */
+bool libstdcxx_respell(char *name)
+{
+	static const char by_value[] = "(__gnu_cxx::_Lock_policy)2";
+	static const char by_name[] = "__gnu_cxx::_S_atomic";
+	bool changed = false;
+
+	for (char *at; (at = strstr(name, by_value)); changed = true) {
+		const char *rest = at + strlen(by_value);
+
+		memmove(mempcpy(at, by_name, strlen(by_name)), rest, strlen(rest) + 1);
+	}
+	return changed;
+}

@@ -44,6 +44,7 @@ struct ctype *model_invent(struct model *model, enum form form, uint64_t size)
 {
 	AUTO_FREE struct ctype *type = calloc(1, sizeof(*type));
 
+	/* NOLINTNEXTLINE(bugprone-sizeof-expression): the items are pointers */
 	if (!type || !succeeded(vec_push(&model->types, type)))
 		return NULL;
 	*type = (struct ctype){ .form = form,
@@ -257,14 +258,14 @@ static struct ctype *read_new_type(struct model *model, Dwarf_Die *die, unsigned
 static struct ctype *read_type(struct model *model, Dwarf_Die *die, unsigned depth)
 {
 	const uint64_t key = (uintptr_t)die->addr;
-	struct ctype *type = model_recall(model, &model->by_die, key);
 
-	if (type)
-		return type;
+	if (map_get(&model->by_die, key) != MAP_ABSENT)
+		return model_recall(model, &model->by_die, key);
 	/* It is opaque while it is being read, so that it cannot come to contain itself. */
 	if (depth > DEPTH_LIMIT || !model_remember(&model->by_die, key, &model->opaque))
 		return &model->opaque;
-	type = read_new_type(model, die, depth);
+
+	struct ctype *type = read_new_type(model, die, depth);
 	return model_remember(&model->by_die, key, type) ? type : &model->opaque;
 }
 

@@ -82,3 +82,5 @@ static inline bool ctype_same(const struct ctype *a, const struct ctype *b)
 
 /* libstdcxx.c: gives a container of libstdc++ the fields that say what it really points to. */
 void libstdcxx_refine(struct model *model, struct ctype *type);
+/* Respells a demangled class name in place, as clang's DWARF has it. False if that is the same. */
+bool libstdcxx_respell(char *name);

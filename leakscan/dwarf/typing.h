@@ -7,7 +7,8 @@ struct typing;
 
 /*
  * Types about `block_limit` live blocks, those nearest to the globals first. Leaves *out NULL if
- * no module has DWARF. The result belongs to the scan, and a later call may extend it.
+ * no module has DWARF. The result belongs to the scan, and a later call may extend it. The first
+ * call reads the DWARF, and may add a warning to the scan.
  */
 struct plumber_error *typing_get(struct plumber_scan *scan, uint64_t block_limit,
 				 struct typing **out);
