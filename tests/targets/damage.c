@@ -62,6 +62,12 @@ static unsigned char *end_of(void *block)
 	return (unsigned char *)block + malloc_usable_size(block);
 }
 
+/* Some versions make it on a thread's first malloc, and some on its first free. */
+static void make_tcache(void)
+{
+	free(malloc(1));
+}
+
 /* mallinfo() counts what is in a fastbin, and takes what is in a tcache for allocated. */
 static bool probe(enum list list)
 {
@@ -82,9 +88,11 @@ static bool probe(enum list list)
 /* Probes in a child, which leaves our heap as it was. */
 static bool has_list(enum list list)
 {
-	const pid_t child = fork();
 	int status;
 
+	make_tcache();
+
+	const pid_t child = fork();
 	if (child == 0)
 		_exit(probe(list));
 	REQUIRE(child > 0 && waitpid(child, &status, 0) == child && WIFEXITED(status));
@@ -344,7 +352,7 @@ static void double_free(void)
 
 static void free_again_here(void)
 {
-	pad(1); /* some versions make the tcache only on a first malloc */
+	make_tcache();
 	free_again(fatal_to_free);
 }
 
