@@ -152,12 +152,11 @@ static void churn(void)
 	start_worker(start_and_join);
 }
 
-static void *succeed_main(void *main_thread)
+static void *succeed_main(void *unused)
 {
 	void *volatile held = truth_alloc("held", SMALL, TRUTH_REACHED);
 
 	(void)held;
-	REQUIRE(pthread_join((pthread_t)main_thread, NULL) == 0);
 	truth_scrub();
 	truth_serve(NULL, scenario_obey);
 }
@@ -171,7 +170,7 @@ static void dead_main(void)
 	plant_leak();
 	free(freed);
 	truth_scrub();
-	REQUIRE(pthread_create(&successor, NULL, succeed_main, (void *)pthread_self()) == 0);
+	REQUIRE(pthread_create(&successor, NULL, succeed_main, NULL) == 0);
 	if (has_option("pthread_exit"))
 		pthread_exit(NULL);
 	syscall(SYS_exit, 0);
