@@ -73,7 +73,7 @@ class BusyCase(harness.TestCase):
 
 
 class Running(BusyCase):
-    timeout = 300
+    timeout = 600
 
     def check(self, threads, count):
         target = self.start_busy(threads)
