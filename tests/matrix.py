@@ -22,11 +22,14 @@ from libcs import Conda, Debian, Libc, Unavailable  # noqa: E402
 VERDICTS = ("passed", "failed", "skipped")
 TALLY = re.compile(", ".join(rf"(\d+) {verdict}" for verdict in VERDICTS))
 
+# The heap of a program at a fixed address follows it. Any lower, and short strings point into it.
+HIGH_BASE = "-Wl,-Ttext-segment=0x7f000000"
+
 # Flags to compile and to link with. -no-pie goes early, where a later -shared overrides it.
 LINKAGES = {
     "pie": ([], []),
-    "no-pie": (["-fno-pie", "-no-pie"], []),
-    "static": (["-fno-pie"], ["-static", "-s"]),
+    "no-pie": (["-fno-pie", "-no-pie", HIGH_BASE], []),
+    "static": (["-fno-pie"], ["-static", "-s", HIGH_BASE]),
     "static-pie": ([], ["-static-pie", "-s"]),
 }
 

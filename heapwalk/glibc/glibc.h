@@ -26,7 +26,7 @@ struct tuning {
 	uint64_t mmapped_count, mmapped_bytes;
 	uint64_t sbrk_base;
 	uint64_t tcache_limit; /* blocks a bin */
-	bool has_tcache;
+	bool has_tcache, racy;
 };
 
 /* A free chunk, or the head of a bin, which is linked as if it were one. */

@@ -76,6 +76,7 @@ struct tuning_layout {
 	uint16_t n_mmaps;     /* then n_mmaps_max, max_n_mmaps, no_dyn_threshold: all ints */
 	uint16_t mmapped_mem; /* then max_mmapped_mem */
 	uint16_t sbrk_base;   /* then, with a tcache: tcache_bins, tcache_max_bytes, tcache_count */
+	bool racy; /* until 2.19, threads update the totals with no lock, and can spoil them */
 };
 
 #define TUNING_TOP_PAD 8

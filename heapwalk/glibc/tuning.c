@@ -18,10 +18,11 @@ static bool keeps_invariants(const uint8_t *bytes, const struct tuning_layout *l
 	const uint32_t fixed_threshold = load_u32(bytes + layout->n_mmaps + 12);
 	const uint64_t size = load_u64(bytes + layout->mmapped_mem);
 	const uint64_t peak = load_u64(bytes + layout->mmapped_mem + WORD);
-
 	/* A thread may be between updating the count and the size. */
+	const bool plausible = (size | peak) < ADDRESS_LIMIT && count <= size / PAGE + 64;
+
 	return fixed_threshold <= 1 && (size | peak) % CHUNK_ALIGNMENT == 0 &&
-	       (size | peak) < ADDRESS_LIMIT && count <= size / PAGE + 64 &&
+	       (plausible || layout->racy) &&
 	       load_u64(bytes + TUNING_ARENA_TEST) - 1 < UINT32_MAX &&
 	       load_u64(bytes + layout->sbrk_base) < ADDRESS_LIMIT;
 }
@@ -79,6 +80,7 @@ static struct tuning decode(const uint8_t *bytes, uint64_t address,
 		.mmapped_bytes = load_u64(bytes + layout->mmapped_mem),
 		.sbrk_base = load_u64(sbrk_base),
 		.tcache_limit = tcache_limit,
+		.racy = layout->racy,
 		.has_tcache = tcache_bins - 1 < UINT8_MAX && tcache_bytes < GIB &&
 			      tcache_limit <= UINT16_MAX,
 	};

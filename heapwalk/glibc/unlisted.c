@@ -13,6 +13,8 @@ struct hunt {
 	range_vec taken; /* found in this pass */
 	uint64_t mmapped_count, mmapped_bytes;
 	bool saw_short_size;
+	size_t first_stray; /* the regions from here on start neither a mapping nor at another's end
+			     */
 	uint64_t scattered_bytes, gap_bytes;
 };
 
@@ -256,6 +258,7 @@ static struct plumber_error *search_all(struct hunt *hunt)
 	TRY(take_break_stretch(hunt, &ground));
 	TRY(claim(hunt, &ground, &heap->owned));
 	for (enum effort effort = WHERE_MAPPINGS_START; effort <= ON_EVERY_PAGE; effort++) {
+		hunt->first_stray = heap->cells.regions.count;
 		vec_for_each(range, &ground)
 			TRY(search(hunt, *range, effort));
 		TRY(claim(hunt, &ground, &heap->owned));
@@ -279,10 +282,18 @@ struct plumber_error *unlisted_survey(struct glibc *glibc)
 	if (mmapped_accounted_for(&hunt))
 		return NULL;
 
-	/* Any of those found may be a mere likeness, in memory that is really a root. */
-	vec_for_each(region, &glibc->heap->cells.regions)
-		if (region->tag == REGION_MMAPPED)
-			region->tag = REGION_MMAPPED_UNSURE;
+	/*
+	 * Any of those found may be a mere likeness, in memory that is really a root. But where
+	 * threads may have spoilt the totals, those prove nothing, and only the strays are doubted.
+	 */
+	const bool spoilt = glibc->tuning.racy && glibc->arenas.count > 1;
+	struct cells *cells = &glibc->heap->cells;
+	for (size_t i = spoilt ? hunt.first_stray : 0; i < cells->regions.count; i++)
+		if (cells->regions.items[i].tag == REGION_MMAPPED)
+			cells->regions.items[i].tag = REGION_MMAPPED_UNSURE;
+	if (spoilt)
+		return NULL;
+
 	const bool partial = glibc->partial;
 	TRY(report_unaccounted(glibc, "mmapped blocks", glibc->tuning.mmapped_bytes,
 			       hunt.mmapped_bytes));

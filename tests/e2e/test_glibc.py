@@ -157,7 +157,7 @@ class Tunables(test_property.RandomPrograms):
 
 class UnknownLayouts(harness.TestCase):
     def altered(self, structure):
-        return self.start(harness.build("glibc_future.c"), structure)
+        return self.start(harness.build("glibc_altered.c"), structure)
 
     def test_arena(self):
         message = self.assert_refused("unknown_allocator", *self.altered("arena").source)
@@ -173,10 +173,14 @@ class UnknownLayouts(harness.TestCase):
         self.assert_refused("unknown_layout", *target.source)
 
 
-class Build(harness.TestCase):
+class Builds(harness.TestCase):
+    @unittest.skipUnless(VERSION in ("2.12", "2.17"), "from 2.19, glibc's totals are atomic")
+    def test_totals_spoilt_by_a_race(self):
+        self.assert_truth(self.start(harness.build("glibc_altered.c"), "spoilt-count"))
+
     @unittest.skipUnless(VERSION, "only the matrix names a build")
     def test_targets_load_the_named_version_without_symbols(self):
-        program = harness.build("glibc_future.c")
+        program = harness.build("glibc_altered.c")
         with cores.Dumpable(self.scratch(), "version", program=program) as target:
             self.assertEqual("{major}.{minor}".format(**target.facts), VERSION)
             libc = next((file for file in target.files() if file.name == "libc.so.6"), program)

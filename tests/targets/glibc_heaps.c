@@ -43,19 +43,6 @@ static void grow(void)
 	populate(800 * KIB);
 }
 
-/* Above it is another block, and not a library or a stack, to whose start much would point. */
-static void **lose_mmapped(void)
-{
-	for (char *above = NULL;;) {
-		char *block = truth_clear(malloc(MMAPPED));
-
-		if (above > block &&
-		    above <= block + malloc_usable_size(block) + 4 * sizeof(size_t))
-			return truth_block("lost", block, TRUTH_LEAKED);
-		above = (char *)keep(truth_block("kept", block, TRUTH_REACHED));
-	}
-}
-
 /* The memory holds the only pointers to two blocks, and a likeness of a chunk's header. */
 static void take_with_sbrk(size_t size)
 {
@@ -226,7 +213,7 @@ static void exited_threads(void)
 static void only_mmapped(void)
 {
 	alloc_kept(MMAPPED)[1] = truth_alloc("held", MMAPPED, TRUTH_REACHED);
-	lose_mmapped();
+	alloc_lost(MMAPPED);
 }
 
 /* glibc's own blocks are mmapped too. */
@@ -288,7 +275,7 @@ static void partly_protected(void)
 {
 	const int protection = has_option("read-only") ? PROT_READ : PROT_NONE;
 	void **const blocks[] = { alloc_kept(5 * PAGE), alloc_lost(5 * PAGE), alloc_kept(MMAPPED),
-				  lose_mmapped() };
+				  alloc_lost(MMAPPED) };
 	const size_t inside = 2 * PAGE / sizeof(void *);
 
 	for (size_t i = 0; i < COUNT_OF(blocks); i++)
@@ -313,7 +300,7 @@ static void aligned_and_remapped(void)
 		hold_at_end(keep(truth_block("grown", grown, TRUTH_REACHED)), TRUTH_REACHED);
 		hold_at_end(keep(truth_block("shrunk", shrunk, TRUTH_REACHED)), TRUTH_REACHED);
 	}
-	lose_mmapped();
+	alloc_lost(MMAPPED);
 }
 
 /* From 2.43, glibc's total of mmapped bytes gains 16 at each step. */
@@ -324,7 +311,7 @@ static void often_remapped(void)
 	for (size_t i = 0; i < 1000; i++)
 		block = realloc(block, MMAPPED + i % 2 * PAGE);
 	hold_at_end(keep(truth_block("kept", block, TRUTH_REACHED)), TRUTH_REACHED);
-	lose_mmapped();
+	alloc_lost(MMAPPED);
 }
 
 static void obey(const char *command)

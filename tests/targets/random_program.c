@@ -45,7 +45,7 @@ struct worker {
 
 static struct block blocks[BLOCKS];
 static size_t block_count; /* after sort_blocks() */
-static char *volatile roots[ROOTS], *volatile anchors[BLOCKS];
+static char *volatile roots[ROOTS];
 static struct worker workers[WORKERS];
 static sem_t turn_over;
 static unsigned short random_state[3];
@@ -285,25 +285,13 @@ static bool follow(char *volatile *link, size_t from)
 	return true;
 }
 
-/* An mmapped block may end where a library or a stack starts, at which libc then points. */
-static bool borders_on_stranger(const struct block *block)
-{
-	const char *end = end_of(block);
-
-	return (uintptr_t)end % PAGE == 0 && block_before(end + 2 * sizeof(size_t)) == block;
-}
-
 static NOINLINE void judge(void)
 {
 	static const char *const names[] = { TRUTH_LEAKED, TRUTH_MAYBE_LEAKED, TRUTH_REACHED };
 
 	sort_blocks();
-	for (size_t i = 0; i < BLOCKS; i++) {
-		const bool anchored = i < block_count && borders_on_stranger(&blocks[i]);
-
-		anchors[i] = anchored ? start_of(&blocks[i]) : NULL;
-		blocks[i].state = anchored ? REACHED : LEAKED;
-	}
+	for (size_t i = 0; i < block_count; i++)
+		blocks[i].state = LEAKED;
 	for (size_t i = 0; i < ROOTS; i++)
 		follow(&roots[i], REACHED);
 	for (bool changed = true; changed;) {

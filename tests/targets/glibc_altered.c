@@ -1,4 +1,4 @@
-/* Rearranges one of malloc's structures, as a later glibc might, and never calls it again. */
+/* Alters one of malloc's structures, as another glibc might, and never calls it again. */
 #include <gnu/libc-version.h>
 
 #include "tests/targets/scenario.h"
@@ -7,7 +7,8 @@ enum {
 	BIN_WORDS = 2 * 127,
 	WORDS_AFTER_BINS = 7,
 	SETTINGS_WORDS = 14,
-	NEARBY_WORDS = 256,
+	COUNT_AFTER_TOP_PAD = 4, /* until 2.34 */
+	NEARBY_WORDS = 512,
 	TLS_WORDS = 32,
 	ODD_TOP_PAD = 0x2a5a0
 };
@@ -30,10 +31,9 @@ static uintptr_t *find_bins(void)
 	free(freed);
 
 	uintptr_t *bin = freed[0] + 2; /* NOLINT(clang-analyzer-unix.Malloc) */
+	/* Some versions pass over the first bin. An empty one links to itself. */
 	while (bin[-2] == (uintptr_t)(bin - 4))
 		bin -= 2;
-	/* Some versions skip the unsorted bin, which is the first. Empty bins link to themselves.
-	 */
 	return bin;
 }
 
@@ -44,14 +44,33 @@ static void shorten_arena(void)
 	memmove(after_bins, after_bins + 1, WORDS_AFTER_BINS * sizeof(*after_bins));
 }
 
-/* Turns mp_ back to front. */
-static void reverse_settings(void)
+/* The second word of mp_. */
+static uintptr_t *find_top_pad(void)
 {
 	REQUIRE(mallopt(M_TOP_PAD, ODD_TOP_PAD));
 
-	uintptr_t *top_pad = find_bins() - NEARBY_WORDS;
-	while (*top_pad != ODD_TOP_PAD)
-		top_pad++;
+	uintptr_t *word = find_bins() - NEARBY_WORDS;
+	while (*word != ODD_TOP_PAD)
+		word++;
+	return word;
+}
+
+static void use_an_arena(void)
+{
+	alloc_lost(SMALL);
+}
+
+/* As a lost update does, where threads count mmapped blocks with no lock. */
+static void spoil_count(void)
+{
+	truth_start_thread(use_an_arena);
+	*(int *)(find_top_pad() + COUNT_AFTER_TOP_PAD) = -1;
+}
+
+static void reverse_settings(void)
+{
+	uintptr_t *top_pad = find_top_pad();
+
 	for (uintptr_t *low = top_pad, *high = low + SETTINGS_WORDS - 1; low < high;
 	     low++, high--) {
 		const uintptr_t word = *low;
@@ -81,9 +100,8 @@ static void enlarge_tcache(void)
 int main(int argc, char **argv)
 {
 	static const struct scenario scenarios[] = {
-		{ "version", state_version },
-		{ "arena", shorten_arena },
-		{ "settings", reverse_settings },
+		{ "version", state_version },	  { "arena", shorten_arena },
+		{ "settings", reverse_settings }, { "spoilt-count", spoil_count },
 		{ "tcache", enlarge_tcache },
 	};
 
