@@ -1,4 +1,6 @@
 /* Turning addresses into cell numbers, and finding where each cell's links begin. */
+#include <elf.h>
+
 #include "attach/base/workers.h"
 #include "leakscan/scan.h"
 
@@ -135,6 +137,25 @@ static void drop_own_starts(const struct plumber_scan *scan, const struct region
 	}
 }
 
+/* An old loader keeps that pointer in its bss. None holds a block by its end. */
+static void drop_loaders_starts(const struct plumber_scan *scan)
+{
+	const struct graph *graph = &scan->graph;
+	const struct module *loader =
+		modules_find(&scan->target->modules, target_auxv(scan->target, AT_BASE));
+
+	vec_for_each(span, &graph->spans) {
+		if (!loader || span->role != PLUMBER_ROOT_STATIC ||
+		    !range_has(loader->range, span->range.start))
+			continue;
+
+		const struct links links = links_of_span(graph, span);
+		for (struct link *link = links.first; link < links.end; link++)
+			if (link_is_to_cell(*link) && link_kind(*link) == LINK_PAST_END)
+				*link = link_pack(0);
+	}
+}
+
 struct plumber_error *resolve_run(struct plumber_scan *scan)
 {
 	struct graph *graph = &scan->graph;
@@ -164,6 +185,7 @@ struct plumber_error *resolve_run(struct plumber_scan *scan)
 	vec_for_each(region, &cells->regions)
 		if (region->shift == SOLE_CELL_SHIFT && !region->abuts_mapping)
 			drop_own_starts(scan, region);
+	drop_loaders_starts(scan);
 	vec_for_each(root, &graph->loose_roots) {
 		resolve_links(cells, (struct links){ &root->link, &root->link + 1 });
 		if (root->firm && link_is_to_cell(root->link) &&

@@ -124,6 +124,9 @@ class Libc:
     def version(self):
         return (self.directory / "version").read_text()
 
+    def is_before(self, *version):
+        return tuple(map(int, self.version.split("."))) < version
+
     def find(self, name):
         places = ("usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu", "usr/lib64", "lib64")
         return next(path for place in places if (path := self.sysroot / place / name).exists())
@@ -136,10 +139,13 @@ class Libc:
     def ldflags(self, static):
         """Without -B, gcc would find the host's start files and libraries first."""
         flags = [f"-B{self.find('crt1.o').parent}", f"-L{self.find('libc.so.6').parent}"]
+        if self.is_before(2, 30):
+            # As linkers then did. A smaller library would fit between the loader's segments.
+            flags.append("-Wl,-z,max-page-size=0x200000")
         if not static:
             flags.append(f"-Wl,--dynamic-linker={self.runtime / LOADER},-rpath,{self.runtime},"
                          "--disable-new-dtags")
-        elif tuple(map(int, self.version.split("."))) < (2, 35):
+        elif self.is_before(2, 35):
             # The host's libgcc may want this, to unwind code that no static program has.
             flags.append("-Wl,--defsym=_dl_find_object=abort")
         return flags

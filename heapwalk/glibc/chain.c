@@ -3,26 +3,6 @@
 /* Memory made to look like chunks could otherwise take quadratic time. */
 #define WASTED_STEP_LIMIT (UINT64_C(1) << 20)
 
-struct reader {
-	struct plumber_target *target;
-	struct range held;
-	uint8_t bytes[PAGE];
-};
-
-static bool peek(struct reader *reader, uint64_t chunk, struct chunk_header *header)
-{
-	if (!range_has(reader->held, chunk)) {
-		const uint64_t page = align_down(chunk, PAGE);
-
-		reader->held = (struct range){ 0 };
-		if (!target_read_all(reader->target, page, reader->bytes, PAGE))
-			return false;
-		reader->held = (struct range){ page, page + PAGE };
-	}
-	memcpy(header, reader->bytes + chunk % PAGE, sizeof(*header));
-	return true;
-}
-
 static bool may_start_chain(struct chunk_header header, uint64_t chunk,
 			    const struct chain_rules *rules)
 {
@@ -35,12 +15,12 @@ static bool may_start_chain(struct chunk_header header, uint64_t chunk,
 
 static struct chain follow(struct glibc *glibc, uint64_t first, const struct chain_rules *rules)
 {
-	struct reader reader = { .target = glibc->target };
 	struct chain chain = { .first = first };
 	struct chunk_header header;
 	uint64_t previous_size = 0;
 
-	for (uint64_t chunk = first; peek(&reader, chunk, &header); chunk += previous_size) {
+	for (uint64_t chunk = first; peek(glibc, chunk, &header, sizeof(header));
+	     chunk += previous_size) {
 		const uint64_t size = tag_size(header.tag);
 
 		if (chain.length && !(header.tag & PREV_INUSE) &&
@@ -72,8 +52,8 @@ struct chain chain_at(struct glibc *glibc, uint64_t chunk, const struct chain_ru
 {
 	struct chunk_header header;
 
-	if (chunk > rules->limit || out_of_patience(glibc) || !read_header(glibc, chunk, &header) ||
-	    !may_start_chain(header, chunk, rules))
+	if (chunk > rules->limit || out_of_patience(glibc) ||
+	    !peek(glibc, chunk, &header, sizeof(header)) || !may_start_chain(header, chunk, rules))
 		return (struct chain){ 0 };
 	return follow(glibc, chunk, rules);
 }
@@ -81,7 +61,6 @@ struct chain chain_at(struct glibc *glibc, uint64_t chunk, const struct chain_ru
 struct chain chain_search(struct glibc *glibc, uint64_t from, const struct chain_rules *rules)
 {
 	const range_vec *written = &glibc->target->content.written;
-	struct reader reader = { .target = glibc->target };
 	uint64_t longest_rejected = 0;
 	const struct range *run;
 
@@ -91,7 +70,7 @@ struct chain chain_search(struct glibc *glibc, uint64_t from, const struct chain
 		for (; chunk < run->end && chunk <= rules->limit; chunk += CHUNK_ALIGNMENT) {
 			struct chunk_header header;
 
-			if (!peek(&reader, chunk, &header)) {
+			if (!peek(glibc, chunk, &header, sizeof(header))) {
 				chunk = align_down(chunk, PAGE) + PAGE - CHUNK_ALIGNMENT;
 				continue;
 			}

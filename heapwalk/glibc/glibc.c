@@ -37,6 +37,7 @@ static void glibc_free(void *state)
 	vec_free(&glibc->in_flight);
 	vec_free(&glibc->bins.nodes);
 	fastbins_free(&glibc->fast_links);
+	free(glibc->recent_pages);
 	free(glibc);
 }
 
@@ -85,6 +86,9 @@ static struct plumber_error *survey(void *state, const stack_vec *stacks)
 {
 	struct glibc *glibc = state;
 
+	glibc->recent_pages = calloc(RECENT_PAGES, sizeof(*glibc->recent_pages));
+	if (!glibc->recent_pages)
+		return error_no_memory();
 	if (glibc->dormant)
 		locate_again(glibc);
 	glibc->partial = glibc->target->content.lost.count;
@@ -96,19 +100,23 @@ static struct plumber_error *survey(void *state, const stack_vec *stacks)
 	return fastbins_begin(glibc);
 }
 
-static struct plumber_error *warn_if_unsettled(struct glibc *glibc)
+static struct plumber_error *warn_if_busy(struct glibc *glibc)
 {
 	warning_vec *warnings = glibc->heap->warnings;
 
-	if (!glibc->unsettled)
+	if (!glibc->in_flight.count)
 		return NULL;
-	if (glibc->saw_inconsistency)
-		return warning_add(warnings, "heap_busy", IMPACT_INCOMPLETE, 0,
+
+	const uint64_t bytes = heap_bytes_in_doubt(glibc->heap);
+	if (glibc->unsettled && glibc->saw_inconsistency)
+		return warning_add(warnings, "heap_busy", IMPACT_INCOMPLETE, bytes,
 				   "a thread was stopped inside malloc with the heap half updated, "
-				   "so some blocks could not be judged; scan again");
-	return warning_add(warnings, "heap_busy", IMPACT_NONE, 0,
-			   "a thread was stopped inside malloc, so the blocks that it may have had "
-			   "in hand count as MAYBE_LEAKED at worst");
+				   "and %s could not be judged; scan again",
+				   size_text(bytes).text);
+	return warning_add(
+		warnings, "heap_busy", IMPACT_NONE, bytes,
+		"a thread seems to have been stopped inside malloc, so the blocks that it "
+		"may have had in hand count as MAYBE_LEAKED at worst");
 }
 
 static struct plumber_error *finish(void *state)
@@ -120,7 +128,7 @@ static struct plumber_error *finish(void *state)
 	TRY(bins_verify(glibc));
 	busy_doubt_in_flight(glibc);
 	fastbins_free(&glibc->fast_links);
-	return warn_if_unsettled(glibc);
+	return warn_if_busy(glibc);
 }
 
 const struct allocator glibc_allocator = {

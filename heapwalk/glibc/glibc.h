@@ -63,6 +63,13 @@ struct walk {
 	bool lost_chunks;		  /* in any region so far */
 };
 
+#define RECENT_PAGES 64
+
+struct recent_page {
+	uint64_t address; /* 0 if there is none */
+	uint8_t bytes[PAGE];
+};
+
 struct glibc {
 	struct heap *heap;
 	struct plumber_target *target;
@@ -72,6 +79,7 @@ struct glibc {
 	struct range libc;	  /* the module, which in a static program is all of it */
 	struct range malloc_code; /* empty if the code could not be read */
 
+	struct recent_page *recent_pages;
 	VEC(struct arena) arenas;
 	struct tuning tuning;
 	range_vec tops;	   /* as each arena's totals say that its top chunk should be */
@@ -100,6 +108,10 @@ struct plumber_error *report_damage(struct glibc *glibc, struct damage damage);
 /* Notes memory that glibc counts as its own, but that was not found. */
 struct plumber_error *report_unaccounted(struct glibc *glibc, const char *what, uint64_t expected,
 					 uint64_t found);
+
+/* peek.c */
+/* target_read_all(), through a cache that is good only once the target is held. */
+bool peek(const struct glibc *glibc, uint64_t address, void *buffer, size_t size);
 
 /* locate.c */
 struct plumber_error *locate_main_arena(struct glibc *glibc);

@@ -7,6 +7,7 @@
 
 #define NEIGHBOURHOOD (6 * WORD)
 #define TLS_SEARCH_LIMIT (256 * MIB)
+#define CANDIDATE_LIMIT 64
 #define LIST_LIMIT (UINT16_MAX + 1)
 #define CACHED_LIMIT (1 << 24)
 #define CONVINCING_VOTES 32
@@ -114,43 +115,40 @@ static bool is_arena(const struct glibc *glibc, uint64_t address)
 	return false;
 }
 
-struct tls_reader {
-	struct plumber_target *target;
-	uint64_t descriptor;
-	uint64_t page; /* the one in `bytes` */
-	uint8_t bytes[PAGE];
-};
-
-static bool read_tls(struct tls_reader *reader, uint64_t distance, uint64_t *word)
+static bool read_tls(const struct glibc *glibc, const struct stack *stack, uint64_t distance,
+		     uint64_t *word)
 {
-	const uint64_t at = align_down(reader->descriptor - distance, WORD);
-	const uint64_t page = align_down(at, PAGE);
-
-	if (!reader->descriptor || !page ||
-	    (page != reader->page && (target_overdue(reader->target) ||
-				      !target_read_all(reader->target, page, reader->bytes, PAGE))))
-		return false;
-	reader->page = page;
-	*word = load_u64(reader->bytes + at % PAGE);
-	return true;
+	return stack->descriptor && (distance % PAGE || !target_overdue(glibc->target)) &&
+	       peek(glibc, stack->descriptor - distance, word, WORD);
 }
 
-/* The nearest in any thread is the variable: in one with no arena, the search runs into frames. */
-static uint64_t find_arena_variable(const struct glibc *glibc, const stack_vec *stacks)
+/*
+ * The distances at which a thread names an arena, nearest first. One is malloc's variable; the
+ * others are stale copies in the program's own. An exited thread names none, and would offer
+ * only its dead frames.
+ */
+static struct plumber_error *find_arena_words(const struct glibc *glibc, const stack_vec *stacks,
+					      u64_vec *distances)
 {
-	uint64_t nearest = TLS_SEARCH_LIMIT, word;
-
 	vec_for_each(stack, stacks) {
-		struct tls_reader reader = { glibc->target, stack->descriptor, 0, { 0 } };
-		const uint64_t reach = stack->descriptor - stack->tls.start + PAGE;
+		const uint64_t reach =
+			min_u64(stack->descriptor - stack->tls.start + PAGE, TLS_SEARCH_LIMIT);
+		uint64_t word;
 
+		if (!stack->thread && range_has(stack->range, stack->descriptor))
+			continue;
 		for (uint64_t distance = WORD;
-		     distance < min_u64(reach, nearest) && read_tls(&reader, distance, &word);
+		     distance < reach && distances->count < CANDIDATE_LIMIT &&
+		     read_tls(glibc, stack, distance, &word);
 		     distance += WORD)
 			if (is_arena(glibc, word))
-				nearest = distance;
+				TRY(vec_push(distances, distance));
+		/* The first thread has no frames below its TLS, so what it offers is enough. */
+		if (distances->count && !range_has(stack->range, stack->descriptor))
+			break;
 	}
-	return nearest == TLS_SEARCH_LIMIT ? 0 : nearest;
+	vec_sort(distances, compare_keys);
+	return NULL;
 }
 
 static void search_tls(const struct glibc *glibc, const stack_vec *stacks, struct range distances,
@@ -159,33 +157,44 @@ static void search_tls(const struct glibc *glibc, const stack_vec *stacks, struc
 	uint64_t word;
 
 	vec_for_each(stack, stacks) {
-		struct tls_reader reader = { glibc->target, stack->descriptor, 0, { 0 } };
-
 		if (best->lists > 0)
 			break;
 		for (uint64_t distance = distances.start;
-		     distance <= distances.end && read_tls(&reader, distance, &word);
+		     distance <= distances.end && read_tls(glibc, stack, distance, &word);
 		     distance += WORD)
 			consider(glibc, word, distance, best);
 	}
 }
 
-static struct slot find_slot(const struct glibc *glibc, const stack_vec *stacks)
+static struct plumber_error *find_slot(struct glibc *glibc, const stack_vec *stacks,
+				       struct slot *slot)
 {
-	const uint64_t arena = glibc->tuning.has_tcache ? find_arena_variable(glibc, stacks) : 0;
 	const struct module *libc = modules_find(&glibc->target->modules, glibc->main_arena);
+	AUTO_VEC u64_vec arena_words = { 0 };
 
-	if (!arena)
-		return (struct slot){ 0 };
-
-	const struct range near = { arena - min_u64(arena - WORD, NEIGHBOURHOOD),
-				    arena + NEIGHBOURHOOD };
-	struct slot slot = { 0 };
-	search_tls(glibc, stacks, near, &slot);
+	TRY(find_arena_words(glibc, stacks, &arena_words));
+	vec_for_each(distance, &arena_words)
+		search_tls(glibc, stacks,
+			   (struct range){ *distance - min_u64(*distance - WORD, NEIGHBOURHOOD),
+					   *distance + NEIGHBOURHOOD },
+			   slot);
 	/* From 2.43 it has an initial value, so a static program's own variables come between. */
-	if (!slot.distance && libc && libc == target_main_module(glibc->target))
-		search_tls(glibc, stacks, (struct range){ near.end, libc->tls_size }, &slot);
-	return slot;
+	if (!slot->distance && libc && libc == target_main_module(glibc->target))
+		search_tls(glibc, stacks, (struct range){ WORD, libc->tls_size }, slot);
+
+	if (slot->distance || glibc->partial || !glibc->tuning.tcache_limit)
+		return NULL;
+	if (slot->saw_stranger)
+		return error_new(ERROR_UNKNOWN_LAYOUT,
+				 "glibc's thread caches are destroyed, or of a layout that plumber "
+				 "does not know; plumber reads glibc 2.12 to 2.44");
+	/* A tcache is made on demand, but the first thread has an arena from the start. */
+	if (arena_words.count)
+		return NULL;
+	glibc->lists_cut = true;
+	return warning_add(glibc->heap->warnings, "heap_unaccounted", IMPACT_INCOMPLETE, 0,
+			   "glibc's thread caches were not found, so small blocks that may be in "
+			   "them could not be judged");
 }
 
 static struct plumber_error *report_cut(struct glibc *glibc, const struct stack *stack,
@@ -249,8 +258,7 @@ static bool read_tcache(const struct glibc *glibc, const struct stack *stack,
 {
 	uint64_t block;
 
-	return stack->descriptor &&
-	       target_read_all(glibc->target, stack->descriptor - slot->distance, &block, WORD) &&
+	return read_tls(glibc, stack, slot->distance, &block) &&
 	       read_as(glibc, block, slot->layout, tcache);
 }
 
@@ -283,13 +291,11 @@ static bool is_known(const struct glibc *glibc, uint64_t block)
 
 struct plumber_error *tcaches_survey(struct glibc *glibc, const stack_vec *stacks)
 {
-	const struct slot slot = find_slot(glibc, stacks);
+	struct slot slot = { 0 };
 	struct tcache tcache;
 
-	if (!slot.distance && slot.saw_stranger && glibc->tuning.tcache_limit && !glibc->partial)
-		return error_new(ERROR_UNKNOWN_LAYOUT,
-				 "glibc's thread caches are destroyed, or of a layout that plumber "
-				 "does not know; plumber reads glibc 2.12 to 2.44");
+	if (glibc->tuning.has_tcache)
+		TRY(find_slot(glibc, stacks, &slot));
 	learn_linking(glibc, stacks, &slot);
 
 	vec_for_each(stack, stacks) {

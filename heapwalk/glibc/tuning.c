@@ -81,7 +81,8 @@ static struct tuning decode(const uint8_t *bytes, uint64_t address,
 		.sbrk_base = load_u64(sbrk_base),
 		.tcache_limit = tcache_limit,
 		.racy = layout->racy,
-		.has_tcache = tcache_bins - 1 < UINT8_MAX && tcache_bytes < GIB &&
+		/* The racy layouts are older than the tcache. */
+		.has_tcache = !layout->racy && tcache_bins - 1 < UINT8_MAX && tcache_bytes < GIB &&
 			      tcache_limit <= UINT16_MAX,
 	};
 }

@@ -59,9 +59,10 @@ static uint64_t mapping_size(struct chunk_header header, uint64_t offset)
 }
 
 /* Where the written bytes of `range` first differ from `filler`, or else 0. */
-static uint64_t skip_filler(struct plumber_target *target, struct range range,
+static uint64_t skip_filler(const struct glibc *glibc, struct range range,
 			    struct chunk_header filler)
 {
+	struct plumber_target *target = glibc->target;
 	struct chunk_header units[16 * KIB / CHUNK_HEADER];
 	const struct range *run;
 
@@ -71,9 +72,11 @@ static uint64_t skip_filler(struct plumber_target *target, struct range range,
 		if (at >= range.end)
 			break;
 
-		/* Most blocks differ at once. */
-		const size_t wanted = at == range.start ? PAGE - at % PAGE : sizeof(units);
-		const size_t size = target_read(target, at, units, min_u64(range.end - at, wanted));
+		/* Most blocks differ on their first page, which has been read already. */
+		size_t size = min_u64(range.end - at,
+				      at == range.start ? PAGE - at % PAGE : sizeof(units));
+		if (at != range.start || !peek(glibc, at, units, size))
+			size = target_read(target, at, units, size);
 		if (size < CHUNK_HEADER)
 			break;
 		for (size_t i = 0; i < size / CHUNK_HEADER; i++, at += CHUNK_HEADER)
@@ -95,13 +98,13 @@ static uint64_t find_real_header(const struct glibc *glibc, struct range memory,
 	uint64_t chunk = memory.start + CHUNK_HEADER;
 	struct chunk_header inner;
 
-	if (!read_header(glibc, chunk, &inner))
+	if (!peek(glibc, chunk, &inner, sizeof(inner)))
 		return memory.start;
 	if (!mapping_size(inner, CHUNK_HEADER)) {
 		const struct range rest = { chunk, min_u64(memory.end, memory.start + reach) };
 
-		chunk = skip_filler(glibc->target, rest, inner);
-		if (!chunk || !read_header(glibc, chunk, &inner) ||
+		chunk = skip_filler(glibc, rest, inner);
+		if (!chunk || !peek(glibc, chunk, &inner, sizeof(inner)) ||
 		    !mapping_size(inner, chunk - memory.start))
 			return memory.start;
 	}
@@ -191,7 +194,7 @@ static struct plumber_error *try_page(struct hunt *hunt, uint64_t page, uint64_t
 {
 	struct chunk_header header;
 
-	if (!read_header(hunt->glibc, page, &header))
+	if (!peek(hunt->glibc, page, &header, sizeof(header)))
 		return NULL;
 	if (header.tag & IS_MMAPPED)
 		return try_mmapped(hunt, page, header, limit, end);

@@ -101,6 +101,11 @@ class Threads(HeapCase):
     def test_child_forked_by_another_thread(self):
         self.check("forked", "by-thread")
 
+    def test_stale_copy_of_the_arenas_address_in_tls(self):
+        program = harness.build("glibc_altered.c")
+        for place in ("alone", "beside-a-block"):
+            self.assert_truth(self.start(program, "arena-in-tls", place))
+
     def test_large_tls(self):
         def enlarge_stacks():
             hard = resource.getrlimit(resource.RLIMIT_STACK)[1]

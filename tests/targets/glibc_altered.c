@@ -1,9 +1,10 @@
-/* Alters one of malloc's structures, as another glibc might, and never calls it again. */
+/* Finds malloc's own structures, to alter them as another glibc might or to point at them. */
 #include <gnu/libc-version.h>
 
 #include "tests/targets/scenario.h"
 
 enum {
+	ARENA_HEAD_WORDS = 15, /* before the bins, at most */
 	BIN_WORDS = 2 * 127,
 	WORDS_AFTER_BINS = 7,
 	SETTINGS_WORDS = 14,
@@ -80,6 +81,22 @@ static void reverse_settings(void)
 	}
 }
 
+/* A structure copied from the stack can bring the arena's address into the program's own TLS. */
+static void copy_arena_to_tls(void)
+{
+	static __thread volatile uintptr_t copies[ARENA_HEAD_WORDS + 2 * TLS_WORDS];
+	const uintptr_t *bins = find_bins();
+
+	for (size_t i = 0; i < ARENA_HEAD_WORDS; i++)
+		copies[TLS_WORDS + i] = (uintptr_t)(bins - i);
+	if (has_option("beside-a-block"))
+		copies[TLS_WORDS + ARENA_HEAD_WORDS] = (uintptr_t)alloc_kept(LARGE);
+
+	void *cached = truth_alloc("cached", SMALL, TRUTH_GONE);
+	alloc_kept(SMALL);
+	free(cached);
+}
+
 /* A tcache is the only large block that malloc's thread-local variables point to. */
 static void enlarge_tcache(void)
 {
@@ -100,9 +117,9 @@ static void enlarge_tcache(void)
 int main(int argc, char **argv)
 {
 	static const struct scenario scenarios[] = {
-		{ "version", state_version },	  { "arena", shorten_arena },
-		{ "settings", reverse_settings }, { "spoilt-count", spoil_count },
-		{ "tcache", enlarge_tcache },
+		{ "version", state_version },	       { "arena", shorten_arena },
+		{ "settings", reverse_settings },      { "spoilt-count", spoil_count },
+		{ "arena-in-tls", copy_arena_to_tls }, { "tcache", enlarge_tcache },
 	};
 
 	scenario_run(argv, scenarios, COUNT_OF(scenarios), NULL);
