@@ -21,6 +21,7 @@
 
 /* Time to let go in good order before the timer does it by force. */
 #define RELEASE_GRACE (50 * MILLISECOND)
+#define COLLECT_INTERVAL (100 * MICROSECOND)
 #define STUCK_AFTER (100 * MILLISECOND)
 #define RUN_ON_TIME (20 * MICROSECOND)
 
@@ -30,97 +31,6 @@ struct tracer {
 	uint64_t deadline;
 	bool leader_dead; /* it stays listed, and counted, until the last thread exits */
 };
-
-static _Noreturn void finish(struct tracer *tracer, enum tracer_outcome outcome)
-{
-	struct board *board = tracer->board;
-
-	/*
-	 * The leader goes first. While it is traced, a signal that the program ignores is queued
-	 * all the same, and would interrupt a thread that is already running.
-	 */
-	for (struct slot *slot = board->slots; slot < board->slots + board->count; slot++)
-		if (slot->state == SLOT_STOPPED)
-			ptrace(PTRACE_DETACH, slot->thread.tid, NULL, (long)slot->signal);
-	board->released_at = clock_now();
-	board->outcome = outcome;
-	_exit(0);
-}
-
-static uint64_t time_left(struct tracer *tracer)
-{
-	const uint64_t now = clock_now();
-
-	if (now >= tracer->deadline)
-		finish(tracer, TRACER_EXPIRED);
-	return tracer->deadline - now;
-}
-
-static bool read_status(int dir, const char *path, char *text, size_t size)
-{
-	AUTO_CLOSE const int fd = openat(dir, path, O_RDONLY);
-	const size_t length = read_at(fd, text, size - 1, 0);
-
-	text[length] = '\0';
-	return length;
-}
-
-/* The letter that ps shows, with 'Z' for every kind of dead. */
-static int thread_state(const struct tracer *tracer, pid_t tid)
-{
-	char path[] = "0000000/status", text[256];
-	char *name = strchr(path, '/');
-
-	for (; tid; tid /= 10)
-		*--name = (char)('0' + tid % 10);
-
-	const char *state = read_status(tracer->tasks, name, text, sizeof(text))
-				    ? text_field(text, "State:")
-				    : NULL;
-	return state && *state != 'X' ? *state : 'Z';
-}
-
-static void seize(struct tracer *tracer, pid_t tid)
-{
-	struct board *board = tracer->board;
-
-	if (board->count == board->capacity)
-		finish(tracer, TRACER_CROWDED);
-	if (ptrace(PTRACE_SEIZE, tid, NULL, NULL) == 0) {
-		bitmap_set(board->seized, (uint64_t)tid);
-		board->slots[board->count++].thread.tid = tid;
-	} else if (thread_state(tracer, tid) != 'Z') {
-		board->refused_tid = tid;
-		finish(tracer, TRACER_REFUSED);
-	} else if (tid == board->pid) {
-		tracer->leader_dead = true;
-	}
-}
-
-/* All are seized before any is stopped, for the reason given in finish(). */
-static void interrupt_new_threads(struct tracer *tracer)
-{
-	struct board *board = tracer->board;
-	const size_t known = board->count;
-	_Alignas(struct dirent64) char listing[8192];
-	long size;
-
-	lseek(tracer->tasks, 0, SEEK_SET);
-	while ((size = syscall(SYS_getdents64, tracer->tasks, listing, sizeof(listing))) > 0) {
-		for (const char *at = listing; at < listing + size;) {
-			const long tid = strtol(at + offsetof(struct dirent64, d_name), NULL, 10);
-			unsigned short length;
-
-			if (tid > 0 && tid < TID_LIMIT &&
-			    !bitmap_test(board->seized, (uint64_t)tid))
-				seize(tracer, (pid_t)tid);
-			memcpy(&length, at + offsetof(struct dirent64, d_reclen), sizeof(length));
-			at += length;
-		}
-	}
-	for (size_t i = known; i < board->count; i++)
-		ptrace(PTRACE_INTERRUPT, board->slots[i].thread.tid, NULL, NULL);
-}
 
 static void take_registers(struct thread *thread)
 {
@@ -174,6 +84,158 @@ static void poll_thread(struct tracer *tracer, struct slot *slot)
 	}
 }
 
+/* Returns whether any thread has yet to answer its interrupt. */
+static bool poll_threads(struct tracer *tracer)
+{
+	struct board *board = tracer->board;
+	bool stopping = false;
+
+	for (struct slot *slot = board->slots; slot < board->slots + board->count; slot++) {
+		if (slot->state != SLOT_STOPPED && slot->state != SLOT_GONE)
+			poll_thread(tracer, slot);
+		stopping |= slot->state == SLOT_STOPPING;
+	}
+	return stopping;
+}
+
+/* Backwards, so that the threads that attract signals go first. */
+static void detach_stopped(struct board *board)
+{
+	for (struct slot *slot = board->slots + board->count; slot-- > board->slots;) {
+		if (slot->state == SLOT_STOPPED) {
+			ptrace(PTRACE_DETACH, slot->thread.tid, NULL, (long)slot->signal);
+			slot->state = SLOT_GONE;
+		}
+	}
+}
+
+static _Noreturn void finish(struct tracer *tracer, enum tracer_outcome outcome)
+{
+	struct board *board = tracer->board;
+	const uint64_t limit = min_u64(clock_now(), tracer->deadline) + RELEASE_GRACE / 10 * 9;
+
+	board->outcome = outcome;
+	/* An interrupt cannot be taken back, and its EINTR can be undone only at the stop. */
+	while (poll_threads(tracer) && clock_now() < limit) {
+		detach_stopped(board);
+		clock_sleep(COLLECT_INTERVAL);
+	}
+	/*
+	 * Exiting releases the rest, last seized first, under a lock that keeps SIGCHLD out. One
+	 * by one, a thread that is still traced could attract a signal for one that runs already.
+	 */
+	board->released_at = clock_now();
+	_exit(0);
+}
+
+static uint64_t time_left(struct tracer *tracer)
+{
+	const uint64_t now = clock_now();
+
+	if (now >= tracer->deadline)
+		finish(tracer, TRACER_EXPIRED);
+	return tracer->deadline - now;
+}
+
+static bool read_status(int dir, const char *path, char *text, size_t size)
+{
+	AUTO_CLOSE const int fd = openat(dir, path, O_RDONLY);
+	const size_t length = read_at(fd, text, size - 1, 0);
+
+	text[length] = '\0';
+	return length;
+}
+
+static bool read_thread_file(const struct tracer *tracer, pid_t tid, const char *name, char *text,
+			     size_t size)
+{
+	char path[32] = "0000000/";
+	char *start = strchr(path, '/');
+
+	memcpy(start + 1, name, strlen(name) + 1);
+	for (; tid; tid /= 10)
+		*--start = (char)('0' + tid % 10);
+	return read_status(tracer->tasks, start, text, size);
+}
+
+/* The letter that ps shows, with 'Z' for every kind of dead. */
+static int thread_state(const struct tracer *tracer, pid_t tid)
+{
+	char text[256];
+	const char *state = read_thread_file(tracer, tid, "status", text, sizeof(text))
+				    ? text_field(text, "State:")
+				    : NULL;
+
+	return state && *state != 'X' ? *state : 'Z';
+}
+
+/*
+ * A signal for the process is addressed to the leader, and SIGCHLD to the thread that forked.
+ * While that thread is traced, a signal that the program ignores is queued all the same, and
+ * can wake any other thread. Unless that one is bound to stop, nothing can undo its EINTR.
+ */
+static bool attracts_signals(const struct tracer *tracer, pid_t tid)
+{
+	char text[2];
+
+	return tid == tracer->board->pid ||
+	       read_thread_file(tracer, tid, "children", text, sizeof(text));
+}
+
+static void seize(struct tracer *tracer, pid_t tid)
+{
+	struct board *board = tracer->board;
+
+	time_left(tracer);
+	if (board->count == board->capacity)
+		finish(tracer, TRACER_CROWDED);
+	if (ptrace(PTRACE_SEIZE, tid, NULL, NULL) == 0) {
+		bitmap_set(board->seized, (uint64_t)tid);
+		board->slots[board->count++].thread.tid = tid;
+	} else if (thread_state(tracer, tid) != 'Z') {
+		board->refused_tid = tid;
+		finish(tracer, TRACER_REFUSED);
+	} else if (tid == board->pid) {
+		tracer->leader_dead = true;
+	}
+}
+
+static void seize_new_threads(struct tracer *tracer, bool quiet_only)
+{
+	const struct board *board = tracer->board;
+	_Alignas(struct dirent64) char listing[8192];
+	long size;
+
+	lseek(tracer->tasks, 0, SEEK_SET);
+	while ((size = syscall(SYS_getdents64, tracer->tasks, listing, sizeof(listing))) > 0) {
+		for (const char *at = listing; at < listing + size;) {
+			const long tid = strtol(at + offsetof(struct dirent64, d_name), NULL, 10);
+			unsigned short length;
+
+			if (tid > 0 && tid < TID_LIMIT &&
+			    !bitmap_test(board->seized, (uint64_t)tid) &&
+			    !(quiet_only && attracts_signals(tracer, (pid_t)tid)))
+				seize(tracer, (pid_t)tid);
+			memcpy(&length, at + offsetof(struct dirent64, d_reclen), sizeof(length));
+			at += length;
+		}
+	}
+}
+
+/* All are seized before any is stopped, since a stopped thread passes its signals on. */
+static void interrupt_new_threads(struct tracer *tracer, bool quiet_only)
+{
+	struct board *board = tracer->board;
+	const size_t known = board->count;
+
+	seize_new_threads(tracer, quiet_only);
+	for (struct slot *slot = board->slots + known; slot < board->slots + board->count; slot++) {
+		time_left(tracer);
+		ptrace(PTRACE_INTERRUPT, slot->thread.tid, NULL, NULL);
+		slot->state = SLOT_STOPPING;
+	}
+}
+
 /* Two kinds never report: a leader that exits before the others, and a thread in vfork. */
 static void look_at_straggler(struct tracer *tracer, struct slot *slot, uint64_t waited)
 {
@@ -198,9 +260,8 @@ static size_t await_stops(struct tracer *tracer)
 	for (;;) {
 		size_t in_state[SLOT_GONE + 1] = { 0 };
 
+		poll_threads(tracer);
 		for (struct slot *slot = board->slots; slot < board->slots + board->count; slot++) {
-			if (slot->state == SLOT_STOPPING || slot->state == SLOT_STUCK)
-				poll_thread(tracer, slot);
 			if (slot->state == SLOT_STOPPING && quiet)
 				look_at_straggler(tracer, slot, clock_now() - since);
 			in_state[slot->state]++;
@@ -239,7 +300,8 @@ static void hold_all_threads(struct tracer *tracer)
 			return;
 
 		const size_t known = tracer->board->count;
-		interrupt_new_threads(tracer);
+		interrupt_new_threads(tracer, true);
+		interrupt_new_threads(tracer, false);
 		if (tracer->board->count == known)
 			clock_sleep(RUN_ON_TIME); /* one that is on its way out may need our core */
 	}
@@ -295,7 +357,7 @@ _Noreturn void tracer_main(struct board *board, int dir, int socket)
 
 	prctl(PR_SET_NAME, "plumber-hold");
 	prctl(PR_SET_TIMERSLACK, 1);
-	/* Threads just released would otherwise take our core while the rest still wait. */
+	/* Threads that run would otherwise take our core while the rest wait. */
 	setpriority(PRIO_PROCESS, 0, -20);
 	sigaction(SIGCHLD, &by_default, NULL); /* an ignored one would not wake us */
 	tracer.tasks = openat(dir, "task", O_RDONLY | O_DIRECTORY);

@@ -33,6 +33,7 @@ enum tracer_outcome {
 };
 
 enum slot_state {
+	SLOT_SEIZED, /* and not yet interrupted */
 	SLOT_STOPPING,
 	SLOT_STOPPED,
 	SLOT_STUCK, /* in an uninterruptible sleep, from which it will wake only to stop */

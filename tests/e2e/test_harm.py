@@ -1,8 +1,10 @@
 """A scan that runs its course leaves no trace in the target."""
 
+import contextlib
 import os
 import signal
 import subprocess
+import time
 
 import harness
 import holding
@@ -63,6 +65,49 @@ class BlockingCalls(holding.HoldCase):
         target = self.start_waiters("ballast")
         self.freeze_mid_hold(target, "--max-pause", "300ms")
         self.assert_interrupted(target, 0)
+
+
+@harness.libc_independent
+class Crowd(holding.HoldCase):
+    MAX_PAUSE, GRACE = 0.02, 0.03
+
+    def start_crowd(self, *options):
+        return self.start(harness.build("blocking.c"), "crowd", *options)
+
+    def test_ignored_sigchld_interrupts_nothing(self):
+        target = self.start_crowd("forks")
+        for _ in range(2 * SCANS):
+            harness.plumber(*target.source, status=(0, 1, 3))
+        self.assertEqual(target.send("count")["epoll_wait"], 0)
+
+    def stall_helper(self, target, tid, seconds):
+        """Scans, and stalls the helper once it has `tid`. True if it expired in time."""
+        with harness.spawn_plumber(*target.source, "--max-pause", f"{self.MAX_PAUSE}s") as plumber:
+            helper = holding.await_hold(tid, plumber)
+            began = time.monotonic()
+            if helper:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(helper, signal.SIGSTOP)
+                    time.sleep(seconds)
+                    os.kill(helper, signal.SIGCONT)
+            expired = "released unfinished" in harness.finish(plumber).stderr
+        return expired and time.monotonic() - began < self.MAX_PAUSE + self.GRACE
+
+    def test_a_deadline_amid_the_stopping_interrupts_nothing(self):
+        target = self.start_crowd()
+        threads = sorted(map(int, os.listdir(f"/proc/{target.pid}/task")))
+        before, judged = 0, 0
+        for scan in range(10 * SCANS):
+            in_time = self.stall_helper(target, threads[scan % 2], self.MAX_PAUSE - scan % 3 / 1000)
+            holding.await_sleep(target.pid)
+            after = target.send("count")["epoll_wait"]
+            if in_time:  # on a busy machine the grace can run out, as the manual admits
+                self.assertEqual(after, before)
+                judged += 1
+            if judged == SCANS:
+                break
+            before = after
+        self.assertGreater(judged, 0)
 
 
 @harness.libc_independent

@@ -1,6 +1,8 @@
 /*
  * One thread waits for good in each blocking call, and counts the times that the call returns.
  * Commands: "count" states the counts, and "signal" sends every thread a handled signal.
+ * The scenario "crowd" has many threads in epoll_wait instead. With the option "forks", some
+ * threads among them keep starting children, whose SIGCHLD is ignored.
  */
 #include <linux/futex.h>
 #include <poll.h>
@@ -19,7 +21,8 @@ enum {
 };
 enum {
 	IO_URING_GET_EVENTS = 1,
-	HOUR = 3600
+	HOUR = 3600,
+	CROWD = 100
 };
 
 static const struct timespec hour = { .tv_sec = HOUR };
@@ -127,6 +130,40 @@ static void set_up(void)
 		REQUIRE(pthread_create(&waiters[i].thread, NULL, wait_in_call, &waiters[i]) == 0);
 }
 
+static void *wait_in_crowd(void *unused)
+{
+	return wait_in_call(&waiters[0]);
+}
+
+static void *fork_children(void *unused)
+{
+	for (unsigned round = 0;; round++) {
+		if (fork() == 0) {
+			usleep(round % 30 * 1000);
+			_exit(EXIT_SUCCESS);
+		}
+		while (waitpid(-1, NULL, WNOHANG) > 0)
+			continue;
+		/* As an event loop would, it also waits in a call that must be restarted. */
+		if (epoll_wait(epoll, &event, 1, 1) < 0)
+			__atomic_add_fetch(&waiters[0].interruptions, 1, __ATOMIC_RELAXED);
+	}
+	return NULL;
+}
+
+static void crowd(void)
+{
+	pthread_t thread;
+
+	epoll = epoll_create1(0);
+	for (int i = 0; i < CROWD; i++) {
+		const bool forks = has_option("forks") && i % (CROWD / 2) == 0;
+
+		REQUIRE(pthread_create(&thread, NULL, forks ? fork_children : wait_in_crowd,
+				       NULL) == 0);
+	}
+}
+
 static void obey(const char *command)
 {
 	for (const struct waiter *waiter = waiters; waiter < waiters + COUNT_OF(waiters);
@@ -140,7 +177,7 @@ static void obey(const char *command)
 
 int main(int argc, char **argv)
 {
-	static const struct scenario scenarios[] = { { "calls", set_up } };
+	static const struct scenario scenarios[] = { { "calls", set_up }, { "crowd", crowd } };
 
 	scenario_run(argv, scenarios, COUNT_OF(scenarios), obey);
 }
