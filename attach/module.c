@@ -80,7 +80,8 @@ static struct range file_span(const mapping_vec *mappings, const struct mapping 
 			continue; /* a hole between segments */
 		/* In a small file, every segment can start in the first page. */
 		const bool starts_over = next->offset == 0 && (*flags & MAPPING_WRITE);
-		if (starts_over || strcmp(next->path, first->path) != 0)
+		if (starts_over || next->inode != first->inode ||
+		    strcmp(next->path, first->path) != 0)
 			break;
 		span.end = next->range.end;
 		*flags |= next->flags;
@@ -123,6 +124,7 @@ struct plumber_error *modules_update(struct plumber_target *target)
 {
 	CLEANUP(modules_free) module_vec known = target->modules;
 	module_vec *modules = &target->modules;
+	uint64_t examined_to = 0;
 
 	*modules = (module_vec){ 0 };
 	vec_for_each(mapping, &target->mappings) {
@@ -130,9 +132,14 @@ struct plumber_error *modules_update(struct plumber_target *target)
 		struct module module;
 
 		if (kind != MAPPING_FILE || mapping->offset != 0 ||
-		    (modules->count && mapping->range.start < vec_last(modules)->range.end))
+		    mapping->range.start < examined_to)
 			continue;
-		if (!recall(&known, mapping, &module) && !describe(target, mapping, &module))
+
+		const bool found =
+			recall(&known, mapping, &module) || describe(target, mapping, &module);
+		/* If this is no module, neither are the further mappings of its file. */
+		examined_to = module.range.end;
+		if (!found)
 			continue;
 		module.path = NULL;
 		TRY(vec_push(modules, module));

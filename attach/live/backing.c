@@ -38,7 +38,7 @@ static int open_if_mapped(int dir, const char *path, const struct mapping *mappi
 }
 
 /* Works for everything, deleted or nameless, but only with CAP_SYS_ADMIN. */
-static int open_by_address(const struct process *process, const struct mapping *mapping)
+static int open_by_address(struct process *process, const struct mapping *mapping)
 {
 	char path[64];
 
@@ -47,7 +47,7 @@ static int open_by_address(const struct process *process, const struct mapping *
 	return open_if_mapped(process->thread_dir, path, mapping, SAME_INODE);
 }
 
-static int open_by_name(const struct process *process, const struct mapping *mapping)
+static int open_by_name(struct process *process, const struct mapping *mapping)
 {
 	char path[PATH_MAX + sizeof("root")];
 
@@ -61,7 +61,7 @@ static int open_by_name(const struct process *process, const struct mapping *map
 		       : open_if_mapped(AT_FDCWD, mapping->path, mapping, SAME_INODE_AND_DEVICE);
 }
 
-static int open_as_executable(const struct process *process, const struct mapping *mapping)
+static int open_as_executable(struct process *process, const struct mapping *mapping)
 {
 	const char *exe = process->target.exe;
 
@@ -70,26 +70,71 @@ static int open_as_executable(const struct process *process, const struct mappin
 		       : -1;
 }
 
-/* A memfd or an unlinked segment of shared memory, which the target may have kept open. */
-static int open_by_descriptor(const struct process *process, const struct mapping *mapping)
+static int compare_files(const void *a, const void *b)
 {
+	const struct open_file *first = a, *second = b;
+
+	return compare_keys(&first->inode, &second->inode)
+		       ?: compare_keys(&first->device, &second->device);
+}
+
+static void list_open_files(struct process *process)
+{
+	CLEANUP(closedirp) DIR *descriptors = descriptors_list(process);
+	struct open_files *open = &process->open_files;
+
+	open->files.count = 0;
+	for (const struct dirent *entry;
+	     descriptors && (entry = readdir(descriptors)) && !target_overdue(&process->target);) {
+		struct stat status;
+
+		if (fstatat(dirfd(descriptors), entry->d_name, &status, 0) < 0 ||
+		    !S_ISREG(status.st_mode))
+			continue;
+
+		const struct open_file file = { status.st_ino, status.st_dev,
+						(int)strtol(entry->d_name, NULL, 10) };
+		if (!succeeded(vec_push(&open->files, file)))
+			break;
+	}
+	vec_sort(&open->files, compare_files);
+	open->listed = true;
+}
+
+static const struct open_file *find_open_file(struct process *process,
+					      const struct mapping *mapping)
+{
+	const struct open_file wanted = { .inode = mapping->inode, .device = mapping->device };
+	struct open_files *open = &process->open_files;
+
+	pthread_mutex_lock(&open->lock);
+	if (!open->listed)
+		list_open_files(process);
+	pthread_mutex_unlock(&open->lock);
+	if (!open->files.count)
+		return NULL;
+	return bsearch(&wanted, open->files.items, open->files.count, sizeof(wanted),
+		       compare_files);
+}
+
+/* A memfd or an unlinked segment of shared memory, which the target may have kept open. */
+static int open_by_descriptor(struct process *process, const struct mapping *mapping)
+{
+	char path[32];
+
 	if (!(mapping->flags & MAPPING_SHARED) || strcmp(mapping->path, "/dev/zero") == 0)
 		return -1;
 
-	CLEANUP(closedirp)
-	DIR *fds = fdopendir(openat(process->thread_dir, "fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-	for (const struct dirent *entry; fds && (entry = readdir(fds));) {
-		const int fd =
-			open_if_mapped(dirfd(fds), entry->d_name, mapping, SAME_INODE_AND_DEVICE);
-		if (fd >= 0)
-			return fd;
-	}
-	return -1;
+	const struct open_file *file = find_open_file(process, mapping);
+	if (!file)
+		return -1;
+	snprintf(path, sizeof(path), "fd/%d", file->descriptor);
+	return open_if_mapped(process->thread_dir, path, mapping, SAME_INODE_AND_DEVICE);
 }
 
 int backing_open(struct plumber_target *target, const struct mapping *mapping)
 {
-	static int (*const ways[])(const struct process *, const struct mapping *) = {
+	static int (*const ways[])(struct process *, const struct mapping *) = {
 		open_by_address,
 		open_by_name,
 		open_as_executable,

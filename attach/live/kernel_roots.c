@@ -5,14 +5,14 @@
 #include "attach/base/file.h"
 #include "attach/live/process.h"
 
-static DIR *list_descriptors(const struct process *process)
+DIR *descriptors_list(const struct process *process)
 {
 	return fdopendir(openat(process->thread_dir, "fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 }
 
 size_t descriptors_count(const struct process *process)
 {
-	CLEANUP(closedirp) DIR *descriptors = list_descriptors(process);
+	CLEANUP(closedirp) DIR *descriptors = descriptors_list(process);
 	size_t count = 0;
 
 	while (descriptors && readdir(descriptors))
@@ -40,7 +40,7 @@ static struct plumber_error *descriptors_unreadable(struct plumber_target *targe
 
 static struct plumber_error *read_descriptors(struct process *process)
 {
-	CLEANUP(closedirp) DIR *descriptors = list_descriptors(process);
+	CLEANUP(closedirp) DIR *descriptors = descriptors_list(process);
 	struct plumber_target *target = &process->target;
 	bool uses_io_uring = false;
 

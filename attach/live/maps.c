@@ -113,5 +113,6 @@ struct plumber_error *maps_update(struct process *process, bool detailed)
 	const mapping_vec earlier = process->target.mappings;
 	process->target.mappings = mappings;
 	mappings = earlier;
+	process->open_files.listed = false; /* new mappings may come from new files */
 	return NULL;
 }

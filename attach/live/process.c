@@ -13,10 +13,14 @@
 
 #define AUXV_LIMIT 128
 
-/* What a pause costs besides reading memory. docs/performance.md has the method. */
-#define PAUSE_PER_THREAD (40 * MICROSECOND)
-#define PAUSE_PER_MAPPING (5 * MICROSECOND)
-#define PAUSE_PER_DESCRIPTOR (3 * MICROSECOND)
+/* What a pause costs besides reading memory. docs/capture.md has the method. */
+#define PAUSE_PER_THREAD (80 * MICROSECOND)
+#define PAUSE_PER_MAPPING (2 * MICROSECOND)
+#define PAUSE_PER_WRITTEN_MAPPING (5 * MICROSECOND) /* these two on top of that */
+#define PAUSE_PER_SHARED_MAPPING (30 * MICROSECOND)
+#define PAUSE_PER_DESCRIPTOR (6 * MICROSECOND)
+/* Of address space, used or not, where there is no PAGEMAP_SCAN. */
+#define PAUSE_PER_GIB_WALKED (550 * MICROSECOND)
 
 bool process_alive(const struct process *process)
 {
@@ -163,6 +167,20 @@ static struct plumber_error *measure_shared(struct plumber_target *target,
 	return error;
 }
 
+static uint64_t pause_to_survey(struct process *process, const struct mapping *mapping)
+{
+	const bool shared = mapping->flags & MAPPING_SHARED;
+	const uint64_t fixed = (shared ? PAUSE_PER_SHARED_MAPPING : 0) +
+			       (mapping->private_bytes ? PAUSE_PER_WRITTEN_MAPPING : 0);
+
+	if (process->has_pagemap_scan)
+		return fixed;
+
+	AUTO_CLOSE const int object = shared ? backing_open(&process->target, mapping) : -1;
+	const uint64_t walked = object < 0 ? range_size(mapping->range) : 0;
+	return fixed + walked / MIB * (PAUSE_PER_GIB_WALKED / KIB);
+}
+
 static struct plumber_error *measure(struct plumber_target *target, struct workload *workload)
 {
 	struct process *process = process_of(target);
@@ -186,6 +204,7 @@ static struct plumber_error *measure(struct plumber_target *target, struct workl
 	vec_for_each(mapping, &target->mappings) {
 		if (mapping->flags & (MAPPING_DEVICE | MAPPING_NEVER_WRITTEN))
 			continue;
+		workload->fixed_pause_ns += pause_to_survey(process, mapping);
 		if (mapping->flags & MAPPING_SHARED)
 			TRY(measure_shared(target, mapping, &workload->bytes));
 		else
@@ -203,6 +222,7 @@ static void process_close(struct plumber_target *target)
 	closep(&process->thread_dir);
 	closep(&process->mem);
 	closep(&process->pagemap);
+	vec_free(&process->open_files.files);
 }
 
 static const struct target_ops process_ops = {
@@ -223,7 +243,12 @@ struct plumber_error *plumber_target_open_pid(pid_t pid, struct plumber_target *
 	if (!process)
 		return error_no_memory();
 	*process = (struct process){
-		.target.ops = &process_ops, .dir = -1, .thread_dir = -1, .mem = -1, .pagemap = -1
+		.target.ops = &process_ops,
+		.dir = -1,
+		.thread_dir = -1,
+		.mem = -1,
+		.pagemap = -1,
+		.open_files.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
 
 	CLEANUP(target_closep) struct plumber_target *target = &process->target;

@@ -1,6 +1,8 @@
 /* A running process as a target. Only the files of this folder see these. */
 #pragma once
 
+#include <pthread.h>
+
 #include "attach/target.h"
 
 /* The parent's side of the helper that holds the threads. See tracer.h. */
@@ -10,6 +12,18 @@ struct hold {
 	struct board *board;
 	size_t board_size;
 	uint64_t max_pause_ns;
+};
+
+struct open_file {
+	uint64_t inode, device;
+	int descriptor;
+};
+
+/* The target's regular files, sorted. Listed on first need, by whichever thread reads. */
+struct open_files {
+	pthread_mutex_t lock;
+	bool listed;
+	VEC(struct open_file) files;
 };
 
 struct process {
@@ -23,6 +37,7 @@ struct process {
 	bool forked; /* it inherited its heap, having never called exec */
 	bool has_pagemap_scan;
 	_Atomic uint64_t swapped_in;
+	struct open_files open_files;
 	struct hold hold;
 };
 
@@ -52,6 +67,7 @@ struct plumber_error *survey_mapping(struct plumber_target *target, const struct
 				     struct content *content);
 
 /* kernel_roots.c */
+DIR *descriptors_list(const struct process *process);
 size_t descriptors_count(const struct process *process);
 struct plumber_error *kernel_roots_read(struct process *process);
 

@@ -1,14 +1,38 @@
 /* Which pages of a process can hold something that it stored. */
 #include <errno.h>
+#include <sys/stat.h>
 
+#include "attach/base/units.h"
 #include "attach/live/pagemap.h"
 #include "attach/live/process.h"
+
+/* Read between two looks at the clock. */
+#define WALK_STEP GIB
+/* SEEK_HOLE passes over about this many pages in the time of one system call. */
+#define PAGES_PER_SEEK 16
 
 static struct plumber_error *find_pages(const struct process *process, struct range range,
 					enum page_choice choice, range_vec *found)
 {
-	return (process->has_pagemap_scan ? pagemap_scan : pagemap_find)(process->pagemap, range,
-									 choice, found);
+	if (process->has_pagemap_scan)
+		return pagemap_scan(process->pagemap, range, choice, found);
+	for (uint64_t at = range.start; at < range.end && !target_overdue(&process->target);
+	     at += WALK_STEP) {
+		const struct range step = { at, min_u64(at + WALK_STEP, range.end) };
+
+		TRY(pagemap_find(process->pagemap, step, choice, found));
+	}
+	return NULL;
+}
+
+/* SEEK_HOLE cannot be told where to stop, so each small view of a file would pay for all of it. */
+static bool is_small_view(int fd, const struct mapping *mapping)
+{
+	struct stat status;
+
+	return fstat(fd, &status) == 0 &&
+	       (uint64_t)status.st_size >
+		       mapping->offset + PAGES_PER_SEEK * range_size(mapping->range);
 }
 
 /* A shared page can hold data and yet be absent from this process. The object knows. */
@@ -16,6 +40,7 @@ static struct plumber_error *survey_object(int fd, const struct mapping *mapping
 					   struct content *content)
 {
 	const uint64_t base = mapping->range.start - mapping->offset;
+	const bool by_page = is_small_view(fd, mapping);
 
 	for (uint64_t at = mapping->range.start; at < mapping->range.end;) {
 		const off_t data = lseek(fd, (off_t)(at - base), SEEK_DATA);
@@ -23,7 +48,7 @@ static struct plumber_error *survey_object(int fd, const struct mapping *mapping
 		if (data < 0 && errno == ENXIO)
 			break;
 
-		const off_t hole = data < 0 ? -1 : lseek(fd, data, SEEK_HOLE);
+		const off_t hole = data < 0 ? -1 : by_page ? data + 1 : lseek(fd, data, SEEK_HOLE);
 		if (hole <= data)
 			return ranges_add(&content->omitted,
 					  (struct range){ at, mapping->range.end });
@@ -36,19 +61,42 @@ static struct plumber_error *survey_object(int fd, const struct mapping *mapping
 	return NULL;
 }
 
+/* One warning covers all mappings, so each replaces that of the one before. */
+static struct plumber_error *warn_of_unseen(warning_vec *warnings, uint64_t bytes)
+{
+	static const char code[] = "shared_unseen";
+
+	if (!bytes)
+		return NULL;
+	if (warnings->count && vec_last(warnings)->public.code == code) {
+		const struct plumber_warning *earlier = &warnings->items[--warnings->count].public;
+
+		bytes += earlier->bytes;
+		free((char *)earlier->message);
+	}
+	return warning_add(
+		warnings, code, IMPACT_NONE, bytes,
+		"%s of shared memory is not mapped in, and was taken to be empty: a block "
+		"that only it refers to looks leaked; run plumber with sudo",
+		size_text(bytes).text);
+}
+
 /*
  * Without the object, only the pages that the process has mapped are safe to read. The others
- * hold none of its pointers, unless a parent wrote them or they have been swapped out.
+ * hold none of its pointers, unless a parent wrote them or they have been swapped out, or the
+ * program dropped them from its page tables, of which there is no sign.
  */
-static struct plumber_error *survey_mapped_pages(const struct process *process,
-						 const struct mapping *mapping,
-						 struct content *content)
+static struct plumber_error *
+survey_mapped_pages(struct process *process, const struct mapping *mapping, struct content *content)
 {
 	AUTO_VEC range_vec mapped = { 0 };
 	uint64_t at = mapping->range.start;
 	const bool doubt = process->forked || mapping->swapped_bytes;
 
 	TRY(find_pages(process, mapping->range, PAGES_MAPPED, &mapped));
+	if (!doubt)
+		TRY(warn_of_unseen(&process->target.warnings,
+				   range_size(mapping->range) - ranges_size(&mapped)));
 	vec_for_each(run, &mapped) {
 		if (doubt)
 			TRY(ranges_add(&content->omitted, (struct range){ at, run->start }));
@@ -62,7 +110,7 @@ static struct plumber_error *survey_mapped_pages(const struct process *process,
 struct plumber_error *survey_mapping(struct plumber_target *target, const struct mapping *mapping,
 				     struct content *content)
 {
-	const struct process *process = process_of(target);
+	struct process *process = process_of(target);
 
 	if (strcmp(mapping->path, "[vdso]") == 0)
 		return NULL;

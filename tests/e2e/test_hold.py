@@ -2,6 +2,8 @@
 
 import os
 import random
+import re
+import shutil
 import signal
 import time
 
@@ -117,3 +119,81 @@ class Budgets(holding.HoldCase):
             self.assert_runs_on(target)
         self.assertEqual(run.status, 0, run)
         self.assertGreater(overruns, 0)
+
+
+@harness.libc_independent
+class Mappings(harness.TestCase):
+    """The work of a pause is counted in system calls, as a user who cannot open map_files."""
+
+    VIEWS, PAGE = 400, 4096
+    user = () if os.geteuid() else ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
+
+    def setUp(self):
+        self.directory = self.scratch()  # the build may be out of that user's reach
+        self.directory.chmod(0o777)
+        self.program = shutil.copy(harness.PLUMBER, self.directory)
+
+    def start_mappings(self, *scenario):
+        program = shutil.copy(harness.build("mappings.c"), self.directory)
+        return self.start(*self.user, program, *scenario)
+
+    def plumber(self, *arguments, wrapper=(), **options):
+        return harness.plumber(*arguments, wrapper=(*self.user, *wrapper), program=self.program,
+                               **options)
+
+    def traced(self, target, strace_options, *options, status=0):
+        """A scan under strace, and the calls that it made."""
+        if not shutil.which("strace"):
+            self.skipTest("needs strace")
+        log = self.directory / "calls"
+        run = self.plumber(*target.source, *options, status=status,
+                           wrapper=("strace", "-o", log, *strace_options),
+                           env={"ASAN_OPTIONS": "detect_leaks=0"})  # that needs ptrace itself
+        return run, log.read_text()
+
+    def calls_of_scan(self, calls, *scenario):
+        target = self.start_mappings(*scenario)
+        run, log = self.traced(target, ("-e", f"trace={calls}"), "--dump-blocks",
+                               "--max-pause", "1m")
+        self.assert_blocks(target.blocks, run.blocks())
+        return log
+
+    def test_views_of_a_file_do_not_each_search_all_of_it(self):
+        log = self.calls_of_scan("lseek", "one-shared-file")
+        searches = re.findall(r"(\d+), SEEK_HOLE\) += (\d+)", log)
+        self.assertIn("SEEK_DATA", log)
+        self.assertLess(sum(int(end) - int(start) for start, end in searches),
+                        4 * self.VIEWS * self.PAGE)
+
+    def test_mappings_do_not_each_search_the_descriptors(self):
+        log = self.calls_of_scan("%%stat", "many-shared-files")
+        self.assertLess(log.count("\n"), 40 * self.VIEWS)
+
+    def test_a_file_that_is_no_module_is_not_examined_for_each_mapping(self):
+        path = self.directory / "no-module"
+        path.write_bytes(bytes(self.PAGE))
+        path.chmod(0o644)
+        log = self.calls_of_scan("openat", "one-private-file", path)
+        self.assertIn(log.count(path.name), range(1, 10))
+
+    def test_reserved_space_is_in_the_estimate_without_pagemap_scan(self):
+        target = self.start_mappings("reserved")
+        before = holding.context_switches(target.pid)
+        run, _ = self.traced(target, ("-e", "trace=ioctl", "-e", "inject=ioctl:error=ENOTTY"),
+                             "--json", "--max-pause", "2s", status=2)
+        self.assertEqual(run.json()["code"], "pause_over_budget")
+        self.assertEqual(holding.context_switches(target.pid), before)
+
+    def test_shared_pages_out_of_sight_are_admitted(self):
+        target = self.start_mappings("dropped")
+        snapshot = self.directory / "snapshot"
+        self.plumber("snapshot", *target.source, "-o", snapshot, status=0)
+        for source in (target.source, ("-c", snapshot)):
+            scan = self.plumber(*source, "--json", status=1).json()["scan"]
+            self.assertEqual([(warning["code"], warning["bytes"]) for warning in scan["warnings"]],
+                             [("shared_unseen", 2 * self.PAGE)])
+
+    @harness.needs_root
+    def test_root_sees_shared_pages_out_of_sight(self):
+        target = self.start_mappings("dropped")
+        self.assertEqual(harness.plumber(*target.source, "--json", status=0).warnings(), set())
