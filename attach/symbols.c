@@ -165,47 +165,6 @@ char *symbol_demangle(const char *symbol)
 	return rust_demangle(unversioned, 0) ?: cplus_demangle_v3(unversioned, DMGL_PARAMS);
 }
 
-static struct linkage search_dynamic_symbols(Elf *elf, Elf_Scn *section, size_t strings,
-					     const char *const *names, size_t count)
-{
-	Elf_Data *data = elf_getdata(section, NULL);
-	struct linkage linkage = { 0 };
-	GElf_Sym entry;
-
-	for (int i = 1; data && gelf_getsym(data, i, &entry); i++) {
-		const char *name = elf_strptr(elf, strings, entry.st_name);
-		uint32_t *found = entry.st_shndx == SHN_UNDEF ? &linkage.imports : &linkage.exports;
-
-		for (size_t n = 0; name && n < count; n++)
-			if (name[0] == names[n][0] && strcmp(name, names[n]) == 0)
-				*found |= UINT32_C(1) << n;
-	}
-	return linkage;
-}
-
-struct linkage symbols_linkage(struct plumber_target *target, const struct module *module,
-			       const char *const *names, size_t count)
-{
-	AUTO_CLOSE const int fd = open_module(target, module);
-	struct linkage linkage = { 0 };
-
-	if (fd < 0 || elf_version(EV_CURRENT) == EV_NONE)
-		return linkage;
-
-	Elf *elf = elf_begin(fd, ELF_C_READ, NULL);
-	for (Elf_Scn *section = NULL; elf && (section = elf_nextscn(elf, section));) {
-		GElf_Shdr header;
-
-		if (gelf_getshdr(section, &header) && header.sh_type == SHT_DYNSYM) {
-			linkage =
-				search_dynamic_symbols(elf, section, header.sh_link, names, count);
-			break;
-		}
-	}
-	elf_end(elf);
-	return linkage;
-}
-
 void symbols_free(struct symbols *symbols)
 {
 	if (!symbols)

@@ -17,14 +17,6 @@ bool symbols_locate(struct plumber_target *target, uint64_t address, struct plac
 /* The name as its programmer wrote it, to be freed. NULL if it is not mangled. */
 char *symbol_demangle(const char *symbol);
 
-/* Which of up to 32 names a module exports and imports: bit i stands for names[i]. */
-struct linkage {
-	uint32_t exports, imports;
-};
-
-struct linkage symbols_linkage(struct plumber_target *target, const struct module *module,
-			       const char *const *names, size_t count);
-
 /* libdw's view of the modules whose files are at hand, or NULL. It belongs to the target. */
 struct Dwfl *symbols_session(struct plumber_target *target);
 

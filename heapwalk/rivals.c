@@ -1,11 +1,12 @@
 #include "heapwalk/rivals.h"
 
-#include "attach/symbols.h"
+#include "attach/base/bits.h"
+#include "attach/linkage.h"
 
 static const struct rival {
 	const char *name;
 	const char *file;   /* how its library's name starts */
-	const char *symbol; /* which only it exports */
+	const char *symbol; /* which only it has */
 } rivals[] = {
 	{ "jemalloc", "libjemalloc", "mallctl" },
 	{ "jemalloc", NULL, "je_mallctl" },
@@ -23,11 +24,22 @@ static const struct rival {
 	{ "Valgrind's malloc", "vgpreload_", "_vgr10010ZU_libcZdsoZa_malloc" },
 };
 
+/* Messages that outlast stripping. They are in halves, lest plumber itself contain them. */
+static const struct message {
+	const char *rival;
+	const char *start, *end;
+} messages[] = {
+	{ "jemalloc", "<jemalloc>: ", "Malformed conf string\n" },
+	{ "tcmalloc", "Attempt to get the size of ", "an invalid pointer" },
+	{ "mimalloc", "mimalloc: ", "warning: " },
+};
+
 /* After the rivals' symbols come these. */
 enum {
 	MALLOC = ARRAY_SIZE(rivals),
 	GLIBC_MARK,
 	LOADER_MARK,
+	PYTHON_MARK,
 	DLSYM,
 	DLVSYM,
 	LIBC_MALLOC,
@@ -45,6 +57,7 @@ static struct linkage linkage_of(struct plumber_target *target, const struct mod
 		[MALLOC] = "malloc",
 		[GLIBC_MARK] = "gnu_get_libc_version",
 		[LOADER_MARK] = "_rtld_global", /* before 2.32, ld.so exports a malloc of its own */
+		[PYTHON_MARK] = "Py_Initialize",
 		[DLSYM] = "dlsym",
 		[DLVSYM] = "dlvsym",
 		[LIBC_MALLOC] = "__libc_malloc",
@@ -52,16 +65,30 @@ static struct linkage linkage_of(struct plumber_target *target, const struct mod
 
 	for (size_t i = 0; i < ARRAY_SIZE(rivals); i++)
 		names[i] = rivals[i].symbol;
-	return symbols_linkage(target, module, names, NAMES);
+	return linkage_read(target, module, names, NAMES);
 }
 
-static const struct rival *identify(const struct module *module, struct linkage linkage)
+static const char *identify(const struct module *module, uint32_t symbols)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(rivals); i++)
-		if (has(linkage.exports, i) ||
+		if (has(symbols, i) ||
 		    (rivals[i].file && starts_with(base_name(module->path), rivals[i].file)))
-			return &rivals[i];
+			return rivals[i].name;
 	return NULL;
+}
+
+static const char *identify_by_message(struct plumber_target *target, const struct module *module)
+{
+	char texts[ARRAY_SIZE(messages)][64];
+	const char *strings[ARRAY_SIZE(messages)];
+
+	for (size_t i = 0; i < ARRAY_SIZE(messages); i++) {
+		snprintf(texts[i], sizeof(texts[i]), "%s%s", messages[i].start, messages[i].end);
+		strings[i] = texts[i];
+	}
+
+	const uint32_t found = linkage_find_strings(target, module, strings, ARRAY_SIZE(strings));
+	return found ? messages[lowest_bit(found)].rival : NULL;
 }
 
 static struct plumber_error *refuse(const char *name, const struct module *module)
@@ -77,8 +104,12 @@ static struct plumber_error *check_module(struct plumber_target *target,
 					  warning_vec *warnings)
 {
 	const struct linkage linkage = linkage_of(target, module);
-	const struct rival *rival = identify(module, linkage);
-	const bool replaces_malloc = has(linkage.exports, MALLOC);
+	/* From 3.13 Python has a mimalloc inside, which it does not use unless told to. */
+	const bool look_inside =
+		module == target_main_module(target) && !has(linkage.exports, PYTHON_MARK);
+	const char *rival = identify(module, linkage.exports | (look_inside ? linkage.defines : 0));
+	const bool replaces_malloc =
+		linkage.known ? has(linkage.exports, MALLOC) : linkage_serves_libc(target, module);
 	/* A wrapper has to find the malloc that it wraps. */
 	const bool may_wrap = has(linkage.imports, DLSYM) || has(linkage.imports, DLVSYM) ||
 			      has(linkage.imports, LIBC_MALLOC);
@@ -86,15 +117,18 @@ static struct plumber_error *check_module(struct plumber_target *target,
 	if (has(linkage.exports, GLIBC_MARK) || has(linkage.exports, LOADER_MARK))
 		return NULL;
 	if (rival && (replaces_malloc || !ours_in_use))
-		return refuse(rival->name, module);
+		return refuse(rival, module);
 	if (replaces_malloc && !ours_in_use)
 		return refuse("a malloc of its own", module);
+	/* A mere string is no ground for a refusal. */
+	if (!rival && look_inside)
+		rival = identify_by_message(target, module);
 	if (!rival && (!replaces_malloc || may_wrap))
 		return NULL;
 	return warning_add(
 		warnings, "other_allocator", IMPACT_INCOMPLETE, 0,
 		"the program also allocates with %s (in %s), whose blocks were not checked",
-		rival ? rival->name : "a malloc of its own", module->path);
+		rival ?: "a malloc of its own", module->path);
 }
 
 struct plumber_error *rivals_check(struct plumber_target *target, bool ours_in_use,
