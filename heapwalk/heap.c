@@ -29,8 +29,9 @@ const char *heap_allocator_name(const struct heap *heap)
 
 bool heap_thread_busy(const void *context, const struct thread *thread, unsigned round)
 {
-	const struct heap *heap = context;
+	struct heap *heap = (struct heap *)context;
 
+	heap->could_run_on = true;
 	return heap->allocator->is_busy(heap->state, thread, round);
 }
 
@@ -80,6 +81,21 @@ struct plumber_error *heap_end_walk(struct heap *heap)
 	return end_current_region(heap);
 }
 
+uint64_t heap_bytes_in_doubt(const struct heap *heap)
+{
+	const struct cells *cells = &heap->cells;
+	uint64_t bytes = 0;
+
+	for (uint32_t number = 0; number < cells->count; number++) {
+		if (cells->kinds[number] != CELL_FOREIGN && cells->kinds[number] != CELL_UNSURE)
+			continue;
+
+		const struct cell cell = cells_get(cells, number);
+		bytes += cell_size(&cell);
+	}
+	return bytes;
+}
+
 struct plumber_error *heap_finish(struct heap *heap)
 {
 	cells_index(&heap->cells);
@@ -87,12 +103,13 @@ struct plumber_error *heap_finish(struct heap *heap)
 	if (!heap->damage.count)
 		return NULL;
 
+	const uint64_t bytes = heap_bytes_in_doubt(heap);
 	vec_sort(&heap->damage, compare_keys);
-	return warning_add(heap->warnings, "heap_damaged", IMPACT_INCOMPLETE, 0,
-			   "the heap is damaged in %s%zu place%s, so some blocks could not be "
+	return warning_add(heap->warnings, "heap_damaged", IMPACT_INCOMPLETE, bytes,
+			   "the heap is damaged in %s%zu place%s, and %s of it could not be "
 			   "judged; `plumber check` shows where",
 			   heap->damage.count == DAMAGE_LIMIT ? "at least " : "",
-			   heap->damage.count, plural(heap->damage.count));
+			   heap->damage.count, plural(heap->damage.count), size_text(bytes).text);
 }
 
 void heap_free(struct heap *heap)

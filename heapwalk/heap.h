@@ -19,6 +19,7 @@ struct heap {
 	range_vec owned; /* the allocator's memory and its bookkeeping, none of which is a root */
 	damage_vec damage;
 	size_t regions_begun;
+	bool could_run_on; /* false for a core, and for a process that a signal has stopped */
 };
 
 /* Finds the allocator, or refuses the target by name. */
@@ -38,4 +39,6 @@ static inline struct range region_with_header(const struct region *region)
 struct plumber_error *heap_walk(struct heap *heap, size_t region, const struct window *window);
 struct plumber_error *heap_end_walk(struct heap *heap);
 struct plumber_error *heap_finish(struct heap *heap);
+/* The bytes in foreign and unsure cells. */
+uint64_t heap_bytes_in_doubt(const struct heap *heap);
 void heap_free(struct heap *heap);

@@ -71,12 +71,74 @@ bool below_stack_revive(struct plumber_scan *scan, const struct marker *marker)
 				  spans[end].role == SPAN_BELOW_STACK && spans[end].owner == owner;
 		     end++)
 			matters |= holds_unmarked(marker, &spans[end]);
-		if (matters && may_have_changed_stacks(scan, &scan->stacks.items[owner])) {
+		if (matters && scan->stacks.items[owner].thread &&
+		    may_have_changed_stacks(scan, &scan->stacks.items[owner])) {
 			for (size_t i = first; i < end; i++)
 				spans[i].role = PLUMBER_ROOT_STACK;
 			revived = true;
 		}
 		end = max_u64(end, first + 1);
 	}
+	return revived;
+}
+
+static bool is_of_vanished_thread(const struct plumber_scan *scan, const struct span *span)
+{
+	return span->role == SPAN_BELOW_STACK && !scan->stacks.items[span->owner].thread;
+}
+
+/* The stack of a vanished thread that has `address` among its frames, or NULL. */
+static const struct stack *vanished_stack_at(const struct plumber_scan *scan, uint64_t address)
+{
+	const size_t upto = vec_count_upto(&scan->graph.spans, address);
+	const struct span *span = upto ? &scan->graph.spans.items[upto - 1] : NULL;
+
+	if (!span || address >= span->range.end || !is_of_vanished_thread(scan, span))
+		return NULL;
+
+	const struct stack *stack = &scan->stacks.items[span->owner];
+	return address > stack->range.start && address < stack->tls.start ? stack : NULL;
+}
+
+/* `origin` is where the links are, if that can be a stack: its own descriptor points into it. */
+static bool revive_targets(struct plumber_scan *scan, struct links links, uint64_t origin)
+{
+	bool revived = false;
+
+	for (const struct link *link = links.first; link < links.end; link++) {
+		const struct stack *stack =
+			link_is_to_cell(*link) ? NULL : vanished_stack_at(scan, link_bits(*link));
+
+		if (!stack || range_has(stack->range, origin))
+			continue;
+		vec_for_each(span, &scan->graph.spans)
+			if (span->role == SPAN_BELOW_STACK &&
+			    &scan->stacks.items[span->owner] == stack)
+				span->role = PLUMBER_ROOT_STACK;
+		revived = true;
+	}
+	return revived;
+}
+
+bool below_stack_revive_vanished(struct plumber_scan *scan, const struct marker *marker,
+				 enum verdict from)
+{
+	const struct graph *graph = &scan->graph;
+	bool matters = false, revived = false;
+
+	vec_for_each(span, &graph->spans)
+		matters |= is_of_vanished_thread(scan, span) && holds_unmarked(marker, span);
+	if (!matters)
+		return false;
+
+	vec_for_each(span, &graph->spans)
+		if (span_is_root(span))
+			revived |=
+				revive_targets(scan, links_of_span(graph, span), span->range.start);
+	vec_for_each(root, &graph->loose_roots)
+		revived |= revive_targets(scan, (struct links){ &root->link, &root->link + 1 }, 0);
+	for (uint32_t cell = 0; cell < graph->cells->count; cell++)
+		if (marker->verdicts[cell] >= from)
+			revived |= revive_targets(scan, links_of_cell(graph, cell), 0);
 	return revived;
 }

@@ -8,3 +8,10 @@
  * matter. Returns whether it did.
  */
 bool below_stack_revive(struct plumber_scan *scan, const struct marker *marker);
+/*
+ * A forked child can go on using data on the stacks of the threads that did not come with it.
+ * Makes roots of those that a root points into, or a cell whose verdict is `from` or later.
+ * Returns whether it did.
+ */
+bool below_stack_revive_vanished(struct plumber_scan *scan, const struct marker *marker,
+				 enum verdict from);

@@ -29,6 +29,10 @@ struct plumber_error *judge_run(struct plumber_scan *scan)
 
 	replace_verdicts(cells, CELL_UNSURE, VERDICT_PENDING);
 	mark_pass(&marker, LINK_TAGGED, VERDICT_MAYBE);
+	/* Nothing tells the dead frames on such a stack from the rest, so it proves nothing. */
+	for (enum verdict from = VERDICT_REACHED; below_stack_revive_vanished(scan, &marker, from);
+	     from = VERDICT_MAYBE)
+		mark_pass(&marker, LINK_TAGGED, VERDICT_MAYBE);
 	mark_pass(&marker, LINK_HEADER, VERDICT_MAYBE_STALE);
 
 	TRY(caveats_on_omissions(scan));

@@ -4,7 +4,9 @@
  * stretch of code that refers to main_arena and mp_.
  */
 #include <limits.h>
+#include <signal.h>
 #include <sys/syscall.h>
+#include <sys/ucontext.h>
 
 #include "heapwalk/glibc/glibc.h"
 
@@ -18,6 +20,17 @@
 /* memcpy and the lock functions push at most two words. */
 #define LEAF_FRAME_WORDS 3
 #define IN_FLIGHT_STACK_WORDS 128
+/* How much stack a signal handler may have used, for its frame still to be found. */
+#define HANDLER_DEPTH (4 * PAGE)
+
+/* What the processor and the kernel put in a signal frame. */
+enum {
+	USER_CODE_SEGMENT = 0x33,
+	RESUME_FLAG = 1 << 16,
+	TRAP_STACK_SEGMENT = 12,
+	TRAP_PAGE_FAULT = 14,
+	VECTOR_STATE_DISTANCE = 512, /* at most, from the general registers */
+};
 
 struct cluster {
 	struct range range;
@@ -154,24 +167,93 @@ static struct plumber_error *note_words(u64_vec *words, const void *bytes, size_
 	return NULL;
 }
 
+static struct plumber_error *note_busy(struct glibc *glibc, const struct thread *thread,
+				       enum evidence evidence)
+{
+	uint64_t stack[IN_FLIGHT_STACK_WORDS];
+	const size_t size =
+		target_read(glibc->target, thread->registers.rsp - RED_ZONE, stack, sizeof(stack));
+
+	/* What a thread crashed on inside malloc is damage, not work in progress. */
+	glibc->unsettled |= evidence >= PROBABLY_INSIDE && !thread->crashed;
+	/* A thread that is emptying a fastbin or its tcache has the whole list in hand. */
+	glibc->lists_cut = true;
+
+	TRY(note_words(&glibc->in_flight, stack, size));
+	TRY(note_words(&glibc->in_flight, &thread->registers, sizeof(thread->registers)));
+	return note_words(&glibc->in_flight, thread->vector_state, thread->vector_size);
+}
+
+/* A frame names its signal only under SA_SIGINFO, so this goes by the registers. */
+static bool is_crash(const greg_t *saved)
+{
+	/* The trap number outlasts its signal, and a harmless page fault sets the flag too. */
+	const bool faulted = (saved[REG_EFL] & RESUME_FLAG) &&
+			     saved[REG_TRAPNO] >= TRAP_STACK_SEGMENT &&
+			     saved[REG_TRAPNO] <= TRAP_PAGE_FAULT;
+	/* A system call leaves its return address in rcx. This one is tgkill. */
+	const bool aborted = saved[REG_RCX] == saved[REG_RIP] && saved[REG_RDX] == SIGABRT;
+
+	return faulted || aborted;
+}
+
+/* Weighs the thread as the signal found it. The frame may be stale, so weak evidence is none. */
+static struct plumber_error *survey_interrupted(struct glibc *glibc, const mcontext_t *context)
+{
+	const greg_t *saved = context->gregs;
+	struct thread thread = { .crashed = is_crash(saved),
+				 .registers = { .rip = (uint64_t)saved[REG_RIP],
+						.rsp = (uint64_t)saved[REG_RSP],
+						.orig_rax = UINT64_MAX } };
+
+	target_read(glibc->target, thread.registers.rsp, thread.stack_tip,
+		    sizeof(thread.stack_tip));
+
+	const enum evidence evidence = weigh(glibc, &thread);
+	if (evidence < PROBABLY_INSIDE)
+		return NULL;
+	thread.vector_size = (uint32_t)target_read(glibc->target, (uintptr_t)context->fpregs,
+						   thread.vector_state, sizeof(*context->fpregs));
+	TRY(note_words(&glibc->in_flight, saved, sizeof(context->gregs)));
+	return note_busy(glibc, &thread, evidence);
+}
+
+/* A handler that interrupted malloc leaves it in mid-operation for as long as it runs. */
+static struct plumber_error *survey_signal_frames(struct glibc *glibc, const struct thread *thread)
+{
+	const uint64_t start = align_down(thread->registers.rsp, WORD);
+	const struct mapping *mapping = mappings_find(&glibc->target->mappings, start);
+	uint64_t stack[HANDLER_DEPTH / WORD];
+
+	if (!mapping)
+		return NULL;
+
+	const size_t size = target_read(glibc->target, start, stack,
+					min_u64(mapping->range.end - start, sizeof(stack)));
+	for (size_t at = 0; at + sizeof(mcontext_t) <= size; at += WORD) {
+		mcontext_t context;
+
+		if ((uint16_t)stack[at / WORD + REG_CSGSFS] != USER_CODE_SEGMENT)
+			continue;
+		memcpy(&context, &stack[at / WORD], sizeof(context));
+		if ((uintptr_t)context.fpregs - (start + at) <= VECTOR_STATE_DISTANCE)
+			TRY(survey_interrupted(glibc, &context));
+	}
+	return NULL;
+}
+
 struct plumber_error *busy_survey(struct glibc *glibc)
 {
+	/* Weak evidence that has outlasted its rounds of running on is stale. */
+	const enum evidence enough = glibc->heap->could_run_on ? PROBABLY_INSIDE : PERHAPS_INSIDE;
+
 	vec_for_each(thread, &glibc->target->threads) {
 		const enum evidence evidence = weigh(glibc, thread);
-		uint64_t stack[IN_FLIGHT_STACK_WORDS];
 
-		if (evidence == NOT_INSIDE)
-			continue;
-		/* What a thread crashed on inside malloc is damage, not work in progress. */
-		glibc->unsettled |= evidence >= PROBABLY_INSIDE && !thread->crashed;
-		/* A thread that is emptying a fastbin or its tcache has the whole list in hand. */
-		glibc->lists_cut = true;
-
-		const size_t size = target_read(glibc->target, thread->registers.rsp - RED_ZONE,
-						stack, sizeof(stack));
-		TRY(note_words(&glibc->in_flight, stack, size));
-		TRY(note_words(&glibc->in_flight, &thread->registers, sizeof(thread->registers)));
-		TRY(note_words(&glibc->in_flight, thread->vector_state, thread->vector_size));
+		if (evidence >= enough)
+			TRY(note_busy(glibc, thread, evidence));
+		if (!target_overdue(glibc->target))
+			TRY(survey_signal_frames(glibc, thread));
 	}
 	return NULL;
 }

@@ -104,7 +104,8 @@ static struct plumber_error *warn_if_busy(struct glibc *glibc)
 {
 	warning_vec *warnings = glibc->heap->warnings;
 
-	if (!glibc->in_flight.count)
+	/* After a crash on damage, heap_damaged says all that this would. */
+	if (!glibc->in_flight.count || glibc->heap->damage.count)
 		return NULL;
 
 	const uint64_t bytes = heap_bytes_in_doubt(glibc->heap);
