@@ -21,13 +21,15 @@
 
 /* Time to let go in good order before the timer does it by force. */
 #define RELEASE_GRACE (50 * MILLISECOND)
+/* On a busy host, a thread of low priority can take this long to get a core and stop. */
+#define COLLECT_LIMIT SECOND
 #define COLLECT_INTERVAL (100 * MICROSECOND)
 #define STUCK_AFTER (100 * MILLISECOND)
 #define RUN_ON_TIME (20 * MICROSECOND)
 
 struct tracer {
 	struct board *board;
-	int dir, tasks, socket;
+	int dir, tasks, socket, timer;
 	uint64_t deadline;
 	bool leader_dead; /* it stays listed, and counted, until the last thread exits */
 };
@@ -109,15 +111,23 @@ static void detach_stopped(struct board *board)
 	}
 }
 
+static bool set_timer(const struct tracer *tracer, uint64_t deadline)
+{
+	const struct itimerspec when = { .it_value = to_timespec(deadline + RELEASE_GRACE) };
+
+	return syscall(SYS_timer_settime, tracer->timer, TIMER_ABSTIME, &when, NULL) == 0;
+}
+
 static _Noreturn void finish(struct tracer *tracer, enum tracer_outcome outcome)
 {
 	struct board *board = tracer->board;
-	const uint64_t limit = min_u64(clock_now(), tracer->deadline) + RELEASE_GRACE / 10 * 9;
+	const uint64_t limit = clock_now() + COLLECT_LIMIT;
 
 	board->outcome = outcome;
 	/* An interrupt cannot be taken back, and its EINTR can be undone only at the stop. */
 	while (poll_threads(tracer) && clock_now() < limit) {
 		detach_stopped(board);
+		set_timer(tracer, clock_now()); /* no thread is held now */
 		clock_sleep(COLLECT_INTERVAL);
 	}
 	/*
@@ -340,14 +350,12 @@ static int await_command(struct tracer *tracer)
 	}
 }
 
-static bool arm_timer(uint64_t deadline)
+static bool arm_timer(struct tracer *tracer)
 {
 	struct sigevent event = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL };
-	const struct itimerspec when = { .it_value = to_timespec(deadline + RELEASE_GRACE) };
-	int timer;
 
-	return syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, &timer) == 0 &&
-	       syscall(SYS_timer_settime, timer, TIMER_ABSTIME, &when, NULL) == 0;
+	return syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, &tracer->timer) == 0 &&
+	       set_timer(tracer, tracer->deadline);
 }
 
 _Noreturn void tracer_main(struct board *board, int dir, int socket)
@@ -364,7 +372,7 @@ _Noreturn void tracer_main(struct board *board, int dir, int socket)
 
 	board->held_at = clock_now();
 	tracer.deadline = board->held_at + board->max_pause_ns;
-	if (!arm_timer(tracer.deadline))
+	if (!arm_timer(&tracer))
 		finish(&tracer, TRACER_NO_TIMER);
 	for (;;) {
 		hold_all_threads(&tracer);
