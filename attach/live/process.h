@@ -1,6 +1,8 @@
 /* A running process as a target. Only the files of this folder see these. */
 #pragma once
 
+#include <pthread.h>
+
 #include "attach/headroom.h"
 #include "attach/target.h"
 
@@ -11,6 +13,18 @@ struct hold {
 	struct board *board;
 	size_t board_size;
 	uint64_t max_pause_ns;
+};
+
+struct open_file {
+	uint64_t inode, device;
+	int descriptor;
+};
+
+/* The target's regular files, sorted. Listed on first need, by whichever thread reads. */
+struct open_files {
+	pthread_mutex_t lock;
+	bool listed;
+	VEC(struct open_file) files;
 };
 
 struct process {
@@ -27,6 +41,7 @@ struct process {
 	uint64_t transparent_huge;
 	struct cgroup_memory cgroup;
 	_Atomic uint64_t swapped_in;
+	struct open_files open_files;
 	struct hold hold;
 };
 
@@ -59,6 +74,7 @@ struct plumber_error *survey_mapping(struct plumber_target *target, const struct
 struct plumber_error *weigh_process(struct plumber_target *target);
 
 /* kernel_roots.c */
+DIR *descriptors_list(const struct process *process);
 size_t descriptors_count(const struct process *process);
 struct plumber_error *kernel_roots_read(struct process *process);
 
