@@ -31,9 +31,7 @@ struct sections {
 
 static struct source open_source(struct plumber_target *target, const struct module *module)
 {
-	const struct mapping *first = mappings_find(&target->mappings, module->range.start);
-
-	return (struct source){ target, first ? target->ops->open_file(target, first) : -1 };
+	return (struct source){ target, module_open(target, module) };
 }
 
 static void close_source(const struct source *source)

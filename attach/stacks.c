@@ -111,6 +111,7 @@ static struct plumber_error *add_stack(struct search *search, const struct descr
 			.thread = thread,
 			.unjoined = !thread && !range_empty(range) &&
 				    (state & (STATE_EXITING | STATE_RELEASED)) == STATE_EXITING,
+			.vanished = !thread && !(state & STATE_EXITING),
 		}));
 	TRY(vec_push(&search->leads, field(descriptor, DESCRIPTOR_NEXT) - DESCRIPTOR_NEXT));
 	TRY(vec_push(&search->leads, field(descriptor, DESCRIPTOR_PREVIOUS) - DESCRIPTOR_NEXT));

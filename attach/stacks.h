@@ -15,6 +15,7 @@ struct stack {
 	uint64_t dtv;		     /* points 16 bytes into the table of dynamic TLS */
 	const struct thread *thread; /* NULL once it has exited */
 	bool unjoined;		     /* it has exited, and its stack is kept until it is joined */
+	bool vanished;		     /* it never exited, but was left behind by a fork */
 };
 
 typedef VEC(struct stack) stack_vec;

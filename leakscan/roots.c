@@ -105,19 +105,6 @@ static uint64_t lowest_live_address(const struct stack *stack)
 	return align_down(sp - RED_ZONE, WORD);
 }
 
-/* In a forked child the parent's other threads are gone, but never marked themselves exiting. */
-static bool may_have_vanished(struct plumber_target *target, const struct stack *stack)
-{
-	enum {
-		DESCRIPTOR_CANCEL_STATE = 776,
-		EXITING = 0x10
-	};
-	uint32_t state = 0;
-
-	target_read(target, stack->descriptor + DESCRIPTOR_CANCEL_STATE, &state, sizeof(state));
-	return !(state & EXITING);
-}
-
 static struct plumber_error *claim_threads(struct division *division, claim_vec *claims)
 {
 	const stack_vec *stacks = &division->scan->stacks;
@@ -144,8 +131,7 @@ static struct plumber_error *claim_threads(struct division *division, claim_vec 
 
 	for (uint32_t i = 0; i < stacks->count; i++) {
 		const struct stack *stack = &stacks->items[i];
-		const bool dormant =
-			stack->thread || may_have_vanished(division->scan->target, stack);
+		const bool dormant = stack->thread || stack->vanished;
 
 		TRY(vec_push(claims,
 			     (struct claim){ stack->range, dormant ? SPAN_BELOW_STACK : 0, i }));
