@@ -18,7 +18,8 @@ struct walk {
 	const struct module *first_cut;	     /* the first that was not read in full */
 	const void *position;		     /* of the latest entry */
 	bool cxx;
-	char path[4096]; /* a qualified name */
+	VEC(Dwarf_Die) displaced; /* classes defined outside their scope, as in type units */
+	char path[4096];	  /* a qualified name */
 };
 
 struct scope {
@@ -183,7 +184,9 @@ static struct plumber_error *walk_children(struct walk *walk, Dwarf_Die *parent,
 
 		const char *name = tag == DW_TAG_subprogram ? NULL : own_name(&die);
 		const size_t length = extend_path(walk, scope.prefix, name ?: "");
-		if (name && is_struct(tag))
+		if (is_struct(tag) && dwarf_hasattr(&die, DW_AT_specification))
+			TRY(vec_push(&walk->displaced, die));
+		else if (name && is_struct(tag))
 			TRY(add_definition(walk, &die, &die));
 
 		const size_t prefix = walk->cxx ? extend_path(walk, length, "::") : 0;
@@ -275,10 +278,31 @@ static struct plumber_error *add_module(struct walk *walk, struct plumber_target
 	return walk_units(walk, info.shared.dwarf, true);
 }
 
+/* Their names are known only once the marks are sorted. */
+static struct plumber_error *add_displaced(struct walk *walk)
+{
+	walk->cxx = true;
+	vec_for_each(die, &walk->displaced) {
+		AUTO_FREE char *name = index_qualified_name(walk->index, die);
+
+		if (!name)
+			continue;
+		extend_path(walk, 0, name);
+		TRY(add_definition(walk, die, die));
+	}
+	return NULL;
+}
+
+static void walk_free(struct walk *walk)
+{
+	vec_free(&walk->displaced);
+}
+
 struct plumber_error *index_build(struct dwarf_index *index, struct plumber_target *target,
 				  warning_vec *warnings)
 {
 	const struct module *program = target_main_module(target);
+	CLEANUP(walk_free)
 	struct walk walk = { .index = index,
 			     .unit_bytes = UNIT_BYTES_LIMIT,
 			     .inflated_bytes = INFLATED_BYTES_LIMIT };
@@ -290,6 +314,7 @@ struct plumber_error *index_build(struct dwarf_index *index, struct plumber_targ
 			TRY(add_module(&walk, target, module));
 
 	vec_sort(&index->marks, compare_keys);
+	TRY(add_displaced(&walk));
 	vec_sort(&index->by_size, compare_keys);
 	vec_sort(&index->globals, compare_keys);
 	vec_for_each(global, &index->globals)

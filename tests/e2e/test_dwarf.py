@@ -118,8 +118,8 @@ class Typing(harness.TestCase):
     def test_cxx(self):
         self.assert_cxx(cxx_program())
 
-    def test_cxx_with_dwarf_4(self):
-        self.assert_cxx(cxx_program("-gdwarf-4"))
+    def test_cxx_with_dwarf_4_and_type_units(self):
+        self.assert_cxx(cxx_program("-gdwarf-4", "-fdebug-types-section"))
 
     @needs("clang")
     def test_c_from_clang(self):
