@@ -136,15 +136,14 @@ static struct plumber_error *describe_chain(struct search *search, struct typing
 	uint64_t words[EXPRESSION_LIMIT];
 	uint32_t at = search->count - 1, first = at;
 
-	for (; at < FROM_HOLDER; at = visits[at].before, chain->length++)
-		first = at;
+	for (chain->length = 1; visits[first].before < FROM_HOLDER; chain->length++)
+		first = visits[first].before;
 
-	struct holder *holder = &search->holders.items[at - FROM_HOLDER];
+	struct holder *holder = &search->holders.items[visits[first].before - FROM_HOLDER];
 	const bool expressible = typing && holder->site.role == PLUMBER_ROOT_STATIC &&
 				 chain->length <= EXPRESSION_LIMIT;
 	size_t slot = chain->step_count = min_u64(chain->length, CHAIN_STEP_LIMIT);
 
-	at = search->count - 1;
 	for (uint64_t index = chain->length; index--; at = visits[at].before) {
 		if (expressible)
 			words[index] = graph_link_address(graph, link_of(search, visits[at]));
@@ -153,12 +152,12 @@ static struct plumber_error *describe_chain(struct search *search, struct typing
 	}
 	if (expressible)
 		chain->expression = typing_expression(typing, words, chain->length);
-	chain->origin = holder->origin;
-	if (!chain->origin.loose)
-		chain->origin.address = graph_link_address(graph, link_of(search, visits[first]));
+
+	struct origin origin = holder->origin;
+	if (!origin.loose)
+		origin.address = graph_link_address(graph, link_of(search, visits[first]));
 	holder->rank = RANK_COUNT;
-	TRY(origin_describe(search->scan, chain->origin, &chain->root));
-	return NULL;
+	return origin_describe(search->scan, origin, &chain->root);
 }
 
 struct plumber_error *chains_find(struct plumber_scan *scan, uint32_t cell, chain_vec *chains)
@@ -166,15 +165,16 @@ struct plumber_error *chains_find(struct plumber_scan *scan, uint32_t cell, chai
 	static const enum link_kind passes[] = { LINK_IDIOM, LINK_TAGGED, LINK_HEADER };
 	CLEANUP(search_free) struct search search = { .scan = scan, .goal = cell };
 	const struct cells *cells = &scan->heap.cells;
-	/* A stale link of malloc's is worth a mention only where nothing else holds the block. */
-	const size_t pass_count = ARRAY_SIZE(passes) - (cells->kinds[cell] != VERDICT_MAYBE_STALE);
 	struct typing *typing;
 
 	TRY(typing_get(scan, TYPED_BLOCKS, &typing));
 	TRY(holders_find(scan, &search.holders));
 	TRY(reserve_whole(&search.seen, &scan->budget, bitmap_words(cells->count) * WORD));
 	TRY(reserve_whole(&search.visits, &scan->budget, cells->count * sizeof(struct visit)));
-	for (size_t pass = 0; pass < pass_count; pass++) {
+	for (size_t pass = 0; pass < ARRAY_SIZE(passes); pass++) {
+		/* A stale link of malloc's is worth a mention only where nothing else holds it. */
+		if (passes[pass] == LINK_HEADER && cells->kinds[cell] != VERDICT_MAYBE_STALE)
+			break;
 		search.most_doubtful = passes[pass];
 		while (chains->count < CHAIN_LIMIT && search_all(&search)) {
 			TRY(vec_push(chains, (struct chain){ .firm = passes[pass] == LINK_IDIOM }));

@@ -16,7 +16,6 @@ struct step {
 };
 
 struct chain {
-	struct origin origin;
 	struct origin_name root;
 	char *expression; /* or NULL */
 	bool firm;

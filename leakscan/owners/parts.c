@@ -292,8 +292,8 @@ static struct plumber_error *list_all(const struct sorter *sorter, struct owners
 			TRY(vec_push(&siblings, (struct sibling){ pile->parent, pile->bytes, i }));
 	}
 	vec_sort(&siblings, compare_siblings);
-	for (uint32_t shown = 1; shown <= owners->shown.count; shown++) {
-		struct holding *holding = &owners->shown.items[shown - 1];
+	vec_for_each(holding, &owners->shown) {
+		const uint32_t shown = 1 + (uint32_t)(holding - owners->shown.items);
 
 		TRY(list_parts(sorter, &siblings, tree_top(shown), CHILDREN_SHOWN, &holding->tree));
 		TRY(list_parts(sorter, &siblings, types_top(shown), TYPES_NAMED, &holding->types));

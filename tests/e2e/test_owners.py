@@ -64,6 +64,20 @@ class Owners(harness.TestCase):
             self.assertRegex(owner["roots"][0]["name"], name)
 
     @harness.libc_independent
+    def test_an_array_is_one_owner_even_when_stripped(self):
+        for flags in ([], ["-s"]):
+            target = self.start(harness.build("owners.c", *flags))
+            owner = owners(target.source)["owners"][0]
+            self.assertEqual((owner["shared"], owner["bytes"]), (False, target.facts["buckets"]))
+
+    @harness.libc_independent
+    def test_more_sharers_than_are_named(self):
+        target = self.start(harness.build("owners.c"))
+        pool = target.send("share")["pool"]
+        (owner,) = (owner for owner in owners(target.source)["owners"] if owner["more_roots"])
+        self.assertEqual((owner["bytes"], len(owner["roots"])), (pool, 8))
+
+    @harness.libc_independent
     def test_a_bad_count_is_refused(self):
         target = self.start(harness.build("owners.c"))
         self.assertIn("'0'", self.assert_refused("usage", "owners", *target.source, "0"))

@@ -15,6 +15,8 @@ struct config *config;
 struct node *backlog, *left_index, *right_index;
 void *cafe, *nothing;
 char *cursor;
+void *buckets[4096];
+static __thread void *volatile common_to_threads;
 __thread struct node *scratch;
 
 /* Defined by owners_library.c, where that is linked in. */
@@ -63,6 +65,10 @@ static NOINLINE void fill_globals(void)
 	right_index = prepend(common, 1);
 	bytes = 0;
 
+	for (size_t i = 0; i < COUNT_OF(buckets); i += 2)
+		buckets[i] = counted(56);
+	state("buckets");
+
 	cafe = truth_alloc("cafe", 40, TRUTH_REACHED);
 	cursor = (char *)truth_alloc("doubtful", 200, TRUTH_MAYBE_LEAKED) + 77;
 }
@@ -109,9 +115,29 @@ static void set_up(void)
 	lose_some();
 }
 
-static void obey(const char *length)
+static hidden_ptr hidden_pool;
+
+static void join_pool(void)
 {
-	backlog = prepend(backlog, strtol(length, NULL, 10));
+	common_to_threads = truth_reveal(hidden_pool);
+}
+
+static void share_among_threads(void)
+{
+	hidden_pool = truth_hide(prepend(NULL, 100));
+	state("pool");
+	for (int i = 0; i < 12; i++)
+		truth_start_thread(join_pool);
+}
+
+/* "share", or the number of nodes to add to the backlog. */
+static void obey(const char *command)
+{
+	if (strcmp(command, "share") == 0) {
+		share_among_threads();
+		return;
+	}
+	backlog = prepend(backlog, strtol(command, NULL, 10));
 	state("added");
 }
 
