@@ -172,15 +172,18 @@ static struct plumber_error *find_slot(struct glibc *glibc, const stack_vec *sta
 	const struct module *libc = modules_find(&glibc->target->modules, glibc->main_arena);
 	AUTO_VEC u64_vec arena_words = { 0 };
 
+	/*
+	 * From 2.43 it has an initial value, so a static program's own variables come between. This
+	 * goes first, since a word beyond TLS leads into frames, which hold copies of it.
+	 */
+	if (libc && libc == target_main_module(glibc->target))
+		search_tls(glibc, stacks, (struct range){ WORD, libc->tls_size }, slot);
 	TRY(find_arena_words(glibc, stacks, &arena_words));
 	vec_for_each(distance, &arena_words)
 		search_tls(glibc, stacks,
 			   (struct range){ *distance - min_u64(*distance - WORD, NEIGHBOURHOOD),
 					   *distance + NEIGHBOURHOOD },
 			   slot);
-	/* From 2.43 it has an initial value, so a static program's own variables come between. */
-	if (!slot->distance && libc && libc == target_main_module(glibc->target))
-		search_tls(glibc, stacks, (struct range){ WORD, libc->tls_size }, slot);
 
 	if (slot->distance || glibc->partial || !glibc->tuning.tcache_limit)
 		return NULL;
