@@ -113,6 +113,15 @@ static bool settle(struct process *process, const struct hold_options *options)
 	return false;
 }
 
+/* Threads are numbered from the leader, in the order in which they were probably made. */
+static int compare_threads(const void *a, const void *b, void *leader)
+{
+	const pid_t first = *(const pid_t *)leader;
+
+	return compare_u64((uint32_t)(((const struct thread *)a)->tid - first),
+			   (uint32_t)(((const struct thread *)b)->tid - first));
+}
+
 static struct plumber_error *observe(struct process *process)
 {
 	struct plumber_target *target = &process->target;
@@ -134,6 +143,8 @@ static struct plumber_error *observe(struct process *process)
 	}
 	if (!target->threads.count)
 		return process_gone(process);
+	qsort_r(target->threads.items, target->threads.count, sizeof(struct thread),
+		compare_threads, &target->pid);
 	TRY(process_use_thread(process, target->threads.items[0].tid));
 	TRY(maps_update(process, false));
 	return kernel_roots_read(process);

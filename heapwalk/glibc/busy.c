@@ -16,7 +16,7 @@
 /* References further apart than this are from different parts of libc. */
 #define LARGEST_GAP (16 * KIB)
 /* For functions at either end that refer to neither. */
-#define MARGIN (3 * KIB)
+#define MARGIN (2 * KIB)
 /* memcpy and the lock functions push at most two words. */
 #define LEAF_FRAME_WORDS 3
 #define IN_FLIGHT_STACK_WORDS 128

@@ -57,6 +57,7 @@ class Dumpable(harness.Target):
             limit = resource.getrlimit(resource.RLIMIT_CORE)[1]
             resource.setrlimit(resource.RLIMIT_CORE, (limit, limit))
             resource.setrlimit(resource.RLIMIT_STACK, (256 << 10, 256 << 10))  # for small cores
+            signal.signal(signal.SIGQUIT, signal.SIG_DFL)  # a background job ignores it
             Path("/proc/self/coredump_filter").write_text(hex(coredump_filter))
 
         self.directory, self.zeroed = directory, False

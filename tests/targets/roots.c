@@ -122,6 +122,7 @@ static void *return_nothing(void *unused)
 static void discard_result(void)
 {
 	REQUIRE(pthread_join(finished, NULL) == 0);
+	truth_scrub();
 	REQUIRE(pthread_create(&finished, NULL, return_nothing, NULL) == 0);
 	REQUIRE(pthread_join(finished, NULL) == 0);
 }

@@ -225,6 +225,7 @@ static inline pthread_t truth_start_thread(void (*body)(void))
 {
 	pthread_t thread;
 
+	truth_scrub(); /* some versions copy a little dead stack into the new descriptor */
 	REQUIRE(pthread_create(&thread, NULL, truth_thread_main, (void *)body) == 0);
 	truth_await_parked();
 	return thread;
