@@ -3,6 +3,7 @@
 #define SMALLEST_CELL 8
 /* A walk may add a few cells at a region's edges beyond those that its bytes account for. */
 #define SPARE_CELLS 8
+#define CELLS_PER_LANDMARK 64
 
 static size_t start_words(const struct region *region)
 {
@@ -65,31 +66,53 @@ COUNTS_BITS static void rank_starts(struct region *region)
 	ranked_finish(region->starts, start_words(region), region->first_cell);
 }
 
-void cells_index(struct cells *cells)
+struct plumber_error *cells_index(struct cells *cells, struct budget *budget)
 {
-	vec_for_each(region, &cells->regions)
+	const struct ranked_word *words = cells->starts_memory.base;
+	const size_t count = cells->count / CELLS_PER_LANDMARK + 2;
+	size_t word_count = 0, word = 0;
+
+	vec_for_each(region, &cells->regions) {
 		rank_starts(region);
+		word_count += start_words(region);
+	}
+	if (word_count > UINT32_MAX)
+		return error_new(ERROR_TOO_LARGE,
+				 "the heap spans over 4 TiB, which is more than plumber can index");
+	TRY(reserve_whole(&cells->landmarks_memory, budget, count * sizeof(uint32_t)));
+	cells->landmarks = cells->landmarks_memory.base;
+	for (size_t i = 0; i < count; i++) {
+		while (word + 1 < word_count && words[word + 1].rank <= i * CELLS_PER_LANDMARK)
+			word++;
+		cells->landmarks[i] = (uint32_t)word;
+	}
+	return NULL;
 }
 
-/* The word of the bitmap that holds a cell's bit. */
-static size_t word_of_cell(const struct region *region, uint32_t number)
+/* The start of a cell whose bit is in one of the region's words from `low` up to `high`. */
+static uint64_t select_start(const struct region *region, uint32_t number, size_t low, size_t high)
 {
-	size_t low = 0, high = start_words(region);
-
 	while (high - low > 1) {
 		const size_t middle = low + (high - low) / 2;
 
 		*(region->starts[middle].rank <= number ? &low : &high) = middle;
 	}
-	return low;
+
+	const struct ranked_word *word = &region->starts[low];
+	return region_address(region, low * 64 + nth_bit(word->bits, number - word->rank));
 }
 
-static uint64_t select_start(const struct region *region, uint32_t number)
+static uint64_t start_by_landmarks(const struct cells *cells, const struct region *region,
+				   uint32_t number)
 {
-	const size_t word = word_of_cell(region, number);
-	const struct ranked_word *starts = &region->starts[word];
+	const size_t first =
+		(size_t)(region->starts - (const struct ranked_word *)cells->starts_memory.base);
+	const uint32_t *landmark = &cells->landmarks[number / CELLS_PER_LANDMARK];
 
-	return region_address(region, word * 64 + nth_bit(starts->bits, number - starts->rank));
+	if (number == region->last_cell)
+		return region->range.end;
+	return select_start(region, number, max_u64(landmark[0], first) - first,
+			    min_u64((size_t)landmark[1] + 1 - first, start_words(region)));
 }
 
 /* Most blocks start in the word of the bitmap that `inside` falls in, or in the one before. */
@@ -102,7 +125,7 @@ uint64_t region_cell_start(const struct region *region, uint32_t number, uint64_
 	if (!earlier)
 		earlier = region->starts[--word].bits;
 	return earlier ? region_address(region, word * 64 + highest_bit(earlier))
-		       : select_start(region, number);
+		       : select_start(region, number, 0, word);
 }
 
 bool cells_find(const struct cells *cells, uint64_t address, struct cell *cell)
@@ -124,9 +147,18 @@ struct cell cells_get(const struct cells *cells, uint32_t number)
 	for (size_t count = cells->regions.count; count > 1; count -= count / 2)
 		if (region[count / 2].first_cell <= number)
 			region += count / 2;
-	return (struct cell){ region, number,
-			      number == region->last_cell ? region->range.end
-							  : select_start(region, number) };
+	return (struct cell){ region, number, start_by_landmarks(cells, region, number) };
+}
+
+void cells_seek(const struct cells *cells, struct cell *cell, uint32_t number)
+{
+	if (cell->region && number == cell->number + 1)
+		cell_advance(cell);
+	else if (cell->region && number <= cell->region->last_cell)
+		*cell = (struct cell){ cell->region, number,
+				       start_by_landmarks(cells, cell->region, number) };
+	else
+		*cell = cells_get(cells, number);
 }
 
 uint32_t cells_before(const struct cells *cells, uint64_t address)
@@ -143,6 +175,7 @@ uint32_t cells_before(const struct cells *cells, uint64_t address)
 void cells_free(struct cells *cells)
 {
 	vec_free(&cells->regions);
+	reserve_free(&cells->landmarks_memory);
 	reserve_free(&cells->starts_memory);
 	reserve_free(&cells->kinds_memory);
 	reserve_free(&cells->traits_memory);

@@ -50,7 +50,9 @@ struct cells {
 	uint32_t count;
 	uint8_t *kinds;
 	uint64_t *traits; /* CELL_TRAITS bits a cell */
-	struct reserve starts_memory, kinds_memory, traits_memory;
+	/* For every so many cells, the word of all the bitmaps that holds its start. */
+	uint32_t *landmarks;
+	struct reserve landmarks_memory, starts_memory, kinds_memory, traits_memory;
 };
 
 struct cell {
@@ -66,7 +68,7 @@ struct plumber_error *cells_prepare(struct cells *cells, uint64_t bytes);
 void cells_begin_region(struct cells *cells, struct region *region);
 void cells_end_region(struct cells *cells, struct region *region);
 /* Makes the lookups below work, once every region has ended. */
-void cells_index(struct cells *cells);
+struct plumber_error *cells_index(struct cells *cells, struct budget *budget);
 void cells_free(struct cells *cells);
 
 static inline uint32_t cells_add(struct cells *cells, const struct region *region, uint64_t start,
@@ -138,6 +140,8 @@ uint64_t region_cell_start(const struct region *region, uint32_t number, uint64_
 /* Finds the cell that holds `address`. */
 bool cells_find(const struct cells *cells, uint64_t address, struct cell *cell);
 struct cell cells_get(const struct cells *cells, uint32_t number);
+/* Moves a cell on to a later number, which is quick if that is near. */
+void cells_seek(const struct cells *cells, struct cell *cell, uint32_t number);
 /* How many cells start below `address`. */
 uint32_t cells_before(const struct cells *cells, uint64_t address);
 

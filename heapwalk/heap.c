@@ -98,7 +98,7 @@ uint64_t heap_bytes_in_doubt(const struct heap *heap)
 
 struct plumber_error *heap_finish(struct heap *heap)
 {
-	cells_index(&heap->cells);
+	TRY(cells_index(&heap->cells, heap->budget));
 	TRY(heap->allocator->finish(heap->state));
 	TRY(heap->allocator->list_arenas(heap->state, &heap->arenas));
 	if (!heap->damage.count)

@@ -35,8 +35,9 @@ static inline bool looks_like_text(const uint8_t *bytes)
  * wrappers of malloc store the size in the first word: those are cookies. `slack` is the most by
  * which the allocator rounds a request up.
  */
-static inline void traits_note(struct cells *cells, uint32_t number, const uint8_t *bytes,
-			       uint64_t size, uint64_t slack)
+__attribute__((always_inline)) static inline void traits_note(struct cells *cells, uint32_t number,
+							      const uint8_t *bytes, uint64_t size,
+							      uint64_t slack)
 {
 	const uint64_t first = load_u64(bytes), second = load_u64(bytes + WORD);
 

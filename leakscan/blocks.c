@@ -2,8 +2,6 @@
 
 #include "attach/base/workers.h"
 
-/* Stepping over this many cells costs about as much as looking one up. */
-#define STEP_LIMIT 32
 #define CELLS_PER_TASK 65536
 
 /* False if the cell is no block. */
@@ -60,10 +58,7 @@ bool blocks_next(struct block_cursor *cursor, struct block *block)
 	if (number >= cells->count)
 		return false;
 
-	if (!cursor->last.region || number - cursor->last.number > STEP_LIMIT)
-		cursor->last = cells_get(cells, number);
-	while (cursor->last.number < number)
-		cell_advance(&cursor->last);
+	cells_seek(cells, &cursor->last, number);
 	cursor->next = number + 1;
 	return describe(cells, &cursor->last, block);
 }

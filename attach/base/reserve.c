@@ -24,10 +24,10 @@ static char *map_aligned(size_t size, int protection)
 	return wide + before;
 }
 
-static void touch_huge_page(void *stock, size_t index, unsigned worker)
+static void touch_huge_page(void *base, size_t index, unsigned worker)
 {
 	for (size_t at = 0; at < HUGE_PAGE; at += PAGE)
-		((volatile char *)stock)[index * HUGE_PAGE + at] = 0;
+		((volatile char *)base)[index * HUGE_PAGE + at] = 0;
 }
 
 void budget_stock(struct budget *budget, uint64_t bytes, unsigned workers)
@@ -115,6 +115,11 @@ struct plumber_error *reserve_whole(struct reserve *reserve, struct budget *budg
 {
 	TRY(reserve_init(reserve, budget, size));
 	return reserve_commit(reserve, size);
+}
+
+void reserve_touch(const struct reserve *reserve, unsigned workers)
+{
+	workers_run(workers, reserve->committed / HUGE_PAGE, touch_huge_page, reserve->base);
 }
 
 void reserve_free(struct reserve *reserve)

@@ -54,6 +54,8 @@ static struct plumber_error *analyse(struct ledger *ledger)
 
 	TRY(retention_build(scan, &ledger->holders, &digraph));
 	TRY(dominators_init(&ledger->tree, &digraph, &scan->budget));
+	reserve_touch(&ledger->tree.ids_memory, scan->options.public.jobs);
+	reserve_touch(&ledger->tree.above_memory, scan->options.public.jobs);
 	workers_run(scan->options.public.jobs, 2, analyse_half, &analysis);
 	return analysis.error;
 }
@@ -72,6 +74,7 @@ static struct plumber_error *assign_owned(struct ledger *ledger)
 			     (struct holder_set){ .holder = i, .size = 1, .same_as = 1 + i }));
 	TRY(reserve_whole(&ledger->entries_memory, budget, cells * sizeof(struct ledger_entry)));
 	TRY(reserve_whole(&keys_memory, budget, tree->count * sizeof(uint32_t)));
+	reserve_touch(&ledger->entries_memory, ledger->scan->options.public.jobs);
 	ledger->entries = ledger->entries_memory.base;
 
 	uint32_t *keys = keys_memory.base;

@@ -30,7 +30,7 @@ static void build(uint64_t *seed, struct cells *cells, struct budget *budget, u6
 		cells_end_region(cells, region);
 		assert_ok(vec_push(starts, region->range.end));
 	}
-	cells_index(cells);
+	assert_ok(cells_index(cells, budget));
 }
 
 static void check_address(const struct cells *cells, const u64_vec *starts, uint64_t address)
