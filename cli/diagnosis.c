@@ -1,5 +1,6 @@
 #include "cli/diagnosis.h"
 
+#include <assert.h>
 #include <inttypes.h>
 
 #include "attach/base/units.h"
@@ -10,6 +11,7 @@
 /* Any program has this much of each kind, and a few threads that it has yet to join. */
 #define UNREMARKABLE_BYTES (4 * MIB)
 #define UNREMARKABLE_THREADS 8
+#define CULPRIT_SHARE 10
 #define PLAIN_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-+./:,@"
 
 enum trouble {
@@ -28,7 +30,7 @@ struct facts {
 	const struct findings *findings;
 	const struct account *account;
 	uint64_t bytes[TROUBLES];
-	const struct group *largest[PLUMBER_REACHED + 1];
+	const struct group *largest[TROUBLES];
 	struct pin pin; /* the worst, if the heap is fragmented */
 };
 
@@ -38,12 +40,13 @@ static void gather(struct facts *facts)
 	const uint64_t *parts = facts->account->parts;
 
 	vec_for_each(group, &scan->groups->list) {
-		const enum plumber_state state = group->public.state;
+		const enum trouble trouble =
+			group->public.state == PLUMBER_LEAKED ? LEAK : MAYBE_LEAK;
 
 		if (group->suppressed)
 			continue;
-		facts->largest[state] = facts->largest[state] ?: group;
-		facts->bytes[state == PLUMBER_LEAKED ? LEAK : MAYBE_LEAK] += group->public.bytes;
+		facts->largest[trouble] = facts->largest[trouble] ?: group;
+		facts->bytes[trouble] += group->public.bytes;
 	}
 	if (facts->account->unjoined_threads > UNREMARKABLE_THREADS)
 		facts->bytes[UNJOINED] = max_u64(facts->account->unjoined_bytes, 1);
@@ -89,9 +92,14 @@ static void describe_leak(FILE *out, const struct group *group, uint64_t bytes,
 {
 	const struct plumber_group *largest = &group->public;
 
-	diagnosis->culprit = largest->name;
+	/* The largest of many small groups is no culprit. */
+	diagnosis->culprit = largest->bytes >= bytes / CULPRIT_SHARE ? largest->name : NULL;
 	fprintf(out, "%s %s, ", size_text(bytes).text,
 		largest->state == PLUMBER_LEAKED ? "has leaked" : "may have leaked");
+	if (!diagnosis->culprit) {
+		fputs("in blocks of many sizes and shapes", out);
+		return;
+	}
 	if (largest->bytes < bytes)
 		fprintf(out, "%s of it ", size_text(largest->bytes).text);
 	fprintf(out, "in %" PRIu64 " x %s%s", largest->count, largest->name,
@@ -106,12 +114,16 @@ static void describe_held(FILE *out, const struct facts *facts, struct diagnosis
 
 	fprintf(out, "the memory is still reachable: %s of blocks", size_text(reached).text);
 	if (!census->owner || tenths < 3) {
-		fputs(", spread over many roots", out);
+		fputs(census->unsettled_bytes > reached / 2 ? ", behind several large structures"
+							    : ", spread over many roots",
+		      out);
 		return;
 	}
 	diagnosis->culprit = census->owner;
 	if (tenths < 10)
-		fprintf(out, ", about %" PRIu64 "0%% of it from %s", tenths, census->owner);
+		fprintf(out, ", %s %" PRIu64 "0%% of it from %s",
+			census->unsettled_bytes > reached / 10 ? "at least" : "about", tenths,
+			census->owner);
 	else
 		fprintf(out, ", nearly all from %s", census->owner);
 }
@@ -125,10 +137,8 @@ static void describe(FILE *out, const struct facts *facts, enum trouble trouble,
 	switch (trouble) {
 	case LEAK:
 	case MAYBE_LEAK:
-		describe_leak(
-			out,
-			facts->largest[trouble == LEAK ? PLUMBER_LEAKED : PLUMBER_MAYBE_LEAKED],
-			bytes, diagnosis);
+		assert(facts->largest[trouble]);
+		describe_leak(out, facts->largest[trouble], bytes, diagnosis);
 		break;
 	case UNJOINED:
 		fprintf(out,
@@ -160,6 +170,8 @@ static void describe(FILE *out, const struct facts *facts, enum trouble trouble,
 		      out);
 		fputs(", and nothing else stands out", out);
 	}
+	if (trouble != UNJOINED && facts->bytes[UNJOINED])
+		fprintf(out, "; %" PRIu64 " threads were never joined", account->unjoined_threads);
 	if (trouble != LEAK && facts->bytes[LEAK])
 		fprintf(out, "; %s has leaked too", size_text(facts->bytes[LEAK]).text);
 }
@@ -181,15 +193,15 @@ static void print_argument(FILE *out, const char *option, const char *value)
 static void suggest(FILE *out, const struct facts *facts, enum trouble trouble)
 {
 	const struct options *options = facts->job->options;
+	const struct plumber_scan_options *scan = &options->scan.public;
 
 	fputs("plumber", out);
-	if (trouble == LEAK && facts->largest[PLUMBER_LEAKED]->holder)
-		fprintf(out, " why 0x%" PRIx64, facts->largest[PLUMBER_LEAKED]->live_example);
+	if (trouble == LEAK && facts->largest[LEAK]->holder)
+		fprintf(out, " why 0x%" PRIx64, facts->largest[LEAK]->live_example);
 	else if (trouble == LEAK)
-		print_argument(out, "types --type", facts->largest[PLUMBER_LEAKED]->public.name);
+		print_argument(out, "types --type", facts->largest[LEAK]->public.name);
 	else if (trouble == MAYBE_LEAK)
-		fprintf(out, " why 0x%" PRIx64,
-			facts->largest[PLUMBER_MAYBE_LEAKED]->public.example);
+		fprintf(out, " why 0x%" PRIx64, facts->largest[MAYBE_LEAK]->public.example);
 	else
 		fputs(trouble == HELD ? " owners" : " memory", out);
 
@@ -199,6 +211,12 @@ static void suggest(FILE *out, const struct facts *facts, enum trouble trouble)
 	print_argument(out, "-e", options->exe);
 	print_argument(out, "--sysroot", options->sysroot);
 	print_argument(out, "--debug-dir", options->debug_dirs);
+	fputs(options->debuginfod ? " --debuginfod" : "", out);
+	fputs(scan->flags & PLUMBER_SCAN_STRICT ? " --strict" : "", out);
+	fputs(scan->flags & PLUMBER_SCAN_UNALIGNED ? " --unaligned" : "", out);
+	print_argument(out, "--roots", options->roots_text);
+	print_argument(out, "--max-pause", options->max_pause_text);
+	print_argument(out, "--max-memory", options->max_memory_text);
 }
 
 struct plumber_error *diagnose(const struct job *job, struct findings *findings)

@@ -39,7 +39,8 @@ static struct plumber_error *run(const struct options *options, enum exit_status
 
 	if (options->suppressions)
 		TRY(suppressions_read(options->suppressions, &findings.suppressions));
-	scan_options.name_every_group = options->suppressions;
+	vec_for_each(rule, &findings.suppressions.rules)
+		scan_options.name_every_group |= rule->pattern != NULL;
 	TRY(job_scan(&job, scan_options));
 	suppressions_apply(&findings.suppressions, job.scan);
 	TRY(report(&job, &findings));

@@ -159,12 +159,15 @@ static bool set_value(struct options *options, int key, const char *value)
 		options->output = strcmp(value, "-") == 0 ? NULL : value;
 		return *value;
 	case OPTION_ROOTS:
+		options->roots_text = value;
 		return parse_roots(value, &scan->roots);
 	case OPTION_FAIL_OVER:
 		return parse_size(value, &options->fail_over);
 	case OPTION_MAX_PAUSE:
+		options->max_pause_text = value;
 		return parse_duration(value, &scan->max_pause_ns) && scan->max_pause_ns;
 	case OPTION_MAX_MEMORY:
+		options->max_memory_text = value;
 		return parse_size(value, &scan->max_memory) && scan->max_memory;
 	case OPTION_CAPTURE:
 		return strcmp(value, "stop") == 0;

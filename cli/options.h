@@ -37,6 +37,8 @@ struct options {
 	const char *debug_dirs; /* with colons between */
 	bool debuginfod;
 	struct scan_options scan;
+	/* As they were given, for the commands that a report suggests. */
+	const char *roots_text, *max_pause_text, *max_memory_text;
 
 	const char *output;
 	bool json, verbose;

@@ -1,6 +1,8 @@
 /* Turning addresses into cell numbers, and finding where each cell's links begin. */
 #include <elf.h>
 
+#include <assert.h>
+
 #include "attach/base/workers.h"
 #include "leakscan/scan.h"
 
@@ -60,6 +62,7 @@ COUNTS_BITS static void resolve_links(const struct cells *cells, struct links li
 {
 	const struct region *near = cells->regions.items;
 
+	assert(near);
 	for (struct link *link = links.first; link < links.end; link++) {
 		if (links.end - link > PREFETCH_DISTANCE) {
 			const uint64_t ahead = link_bits(link[PREFETCH_DISTANCE]);

@@ -11,6 +11,8 @@
 #include "leakscan/scan.h"
 #include "leakscan/sieve.h"
 
+#define SPANS_PER_WORKER 128
+#define LONG_WAIT_SHARE 4
 #define WINDOW_ROOM (SPAN_LIMIT + PAGE)
 _Static_assert(WINDOW_TAIL <= PAGE && SIEVE_PADDING <= PAGE, "a window has a page to spare");
 
@@ -20,6 +22,7 @@ struct sweep {
 	struct reserve windows;
 	_Atomic uint64_t missing;
 	atomic_bool abandoned;
+	size_t first_span;	     /* of the batch under way */
 	struct plumber_error *error; /* set in turn */
 	struct turnstile turnstile;
 };
@@ -64,9 +67,10 @@ static struct plumber_error *take_turn(struct plumber_scan *scan, struct span *s
 	return reserve_commit(&graph->links_memory, end * sizeof(struct link));
 }
 
-static void sweep_span(void *context, size_t index, unsigned worker)
+static void sweep_span(void *context, size_t task, unsigned worker)
 {
 	struct sweep *sweep = context;
+	const size_t index = sweep->first_span + task;
 	struct graph *graph = &sweep->scan->graph;
 	struct span *span = &graph->spans.items[index];
 	uint8_t *bytes = (uint8_t *)sweep->windows.base + worker * WINDOW_ROOM;
@@ -92,6 +96,24 @@ static void sweep_span(void *context, size_t index, unsigned worker)
 		sieve_gather(&sweep->sieve, bytes, window.size, window.kept,
 			     graph->links + span->first_link);
 	progress_advance(sweep->scan->options.progress, window.size);
+}
+
+/* On a crowded host, a worker that has lost its core holds up the rest, and fewer are faster. */
+static void sweep_in_batches(struct sweep *sweep)
+{
+	const size_t spans = sweep->scan->graph.spans.count;
+	unsigned workers = sweep->scan->options.public.jobs;
+
+	while (sweep->first_span < spans && !sweep->abandoned) {
+		const size_t count =
+			min_u64(spans - sweep->first_span, (uint64_t)SPANS_PER_WORKER * workers);
+
+		sweep->turnstile.long_waits = 0;
+		workers_run(workers, count, sweep_span, sweep);
+		sweep->first_span += count;
+		if (sweep->turnstile.long_waits > count / LONG_WAIT_SHARE)
+			workers = (workers + 1) / 2;
+	}
 }
 
 static struct plumber_error *make_room(struct sweep *sweep)
@@ -123,7 +145,7 @@ static struct plumber_error *sweep_all(struct sweep *sweep)
 		       scan->options.portable ? SIEVE_PORTABLE : sieve_best_path()));
 	TRY(make_room(sweep));
 	progress_begin(scan->options.progress, "reading", scan->bytes_read);
-	workers_run(scan->options.public.jobs, scan->graph.spans.count, sweep_span, sweep);
+	sweep_in_batches(sweep);
 	scan->bytes_missing += sweep->missing;
 	return sweep->abandoned ? sweep->error : heap_end_walk(&scan->heap);
 }

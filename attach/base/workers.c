@@ -67,6 +67,7 @@ void turnstile_enter(struct turnstile *turnstile, size_t index)
 			__builtin_ia32_pause();
 			continue;
 		}
+		turnstile->long_waits += spins == SPINS_BEFORE_SLEEP;
 		turnstile->sleepers++;
 		syscall(SYS_futex, &turnstile->turn, FUTEX_WAIT_PRIVATE, turn, NULL);
 		turnstile->sleepers--;

@@ -20,6 +20,7 @@ void workers_run(unsigned workers, size_t count, task_fn *task, void *context);
 struct turnstile {
 	_Alignas(64) _Atomic uint32_t turn;
 	_Atomic uint32_t sleepers;
+	_Atomic uint32_t long_waits; /* a sign that the workers lack cores of their own */
 };
 
 void turnstile_enter(struct turnstile *turnstile, size_t index);

@@ -71,8 +71,22 @@ static struct plumber_error *probe_vtable(struct catalog *catalog, const struct 
 	type->module = modules_find(&target->modules, shape->first);
 	type->name = TAKE(name);
 	type->evidence = strdup(shared ? "RTTI of the block that std::make_shared made for it"
-				       : "RTTI of its vtable");
+				       : "RTTI of the vtable that it starts with");
 	return type->evidence ? NULL : error_no_memory();
+}
+
+/* Reservoir sampling, by a hash so that the same heap gives the same names. */
+static void take_sample(struct type *type, const struct shape *shape, uint32_t cell)
+{
+	const uint32_t seen = ++type->seen;
+	const uint64_t slot = seen <= TYPE_SAMPLES ? seen - 1 : (mix_u64(seen) >> 32) * seen >> 32;
+
+	if (slot < TYPE_SAMPLES)
+		type->samples[slot] = cell;
+	/* A remainder too small to split off makes a block a little larger. */
+	type->sizes_vary |=
+		max_u64(shape->size, type->shape.size) - min_u64(shape->size, type->shape.size) >
+		2 * WORD;
 }
 
 struct plumber_error *catalog_classify(struct catalog *catalog, const struct cell *cell,
@@ -89,7 +103,28 @@ struct plumber_error *catalog_classify(struct catalog *catalog, const struct cel
 		if (*number < NO_CLASS)
 			return NULL;
 	}
-	return find_or_add(catalog, shape_id(&shape), &shape, cell, number);
+	TRY(find_or_add(catalog, shape_id(&shape), &shape, cell, number));
+	take_sample(catalog_type(catalog, *number), &shape, cell->number);
+	return NULL;
+}
+
+/* The blocks of one shape need not all point to the function or the string that names it. */
+static struct plumber_error *single_out(struct catalog *catalog, const struct cell *cell,
+					uint32_t *number)
+{
+	const struct type *type = catalog_type(catalog, *number);
+
+	if (!type->constant ||
+	    graph_pointer_at(&catalog->scan->graph, cell->start + type->constant_offset) ==
+		    type->constant)
+		return NULL;
+	*number = (uint32_t)catalog->types.count;
+	TRY(vec_push(&catalog->types,
+		     (struct type){ .shape = shape_of(catalog->scan, cell, &catalog->span_hint),
+				    .example = *cell,
+				    .seen = 1,
+				    .samples = { cell->number } }));
+	return catalog_name(catalog, *number);
 }
 
 struct plumber_error *catalog_name_block(struct plumber_scan *scan, uint32_t cell,
@@ -108,6 +143,7 @@ struct plumber_error *catalog_name_block(struct plumber_scan *scan, uint32_t cel
 	if (*name)
 		return NULL;
 	TRY(catalog_name(catalog, number));
+	TRY(single_out(catalog, &found, &number));
 	*name = catalog_type(catalog, number)->name;
 	*guess = catalog_type(catalog, number)->guess;
 	return NULL;

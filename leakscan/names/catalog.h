@@ -4,17 +4,24 @@
 #include "attach/base/map.h"
 #include "leakscan/names/containers.h"
 
+#define TYPE_SAMPLES 7
+
 /* The blocks of one class, or else of one shape. */
 struct type {
 	uint64_t id;	    /* the same in every run and on every host */
 	struct shape shape; /* of the example */
 	struct cell example;
 	bool is_class;
+	bool sizes_vary;
+	uint32_t seen;			/* blocks classified */
+	uint32_t samples[TYPE_SAMPLES]; /* cells, drawn evenly from those */
 
 	/* Neither holds any heap contents. Both are NULL until the type is named. */
 	char *name, *evidence;
 	bool guess;
-	const struct module *module; /* that the evidence is in, or NULL */
+	bool mixed; /* the name is true of most of its blocks, but not of all */
+	uint64_t constant, constant_offset; /* the pointer that it is named after, if it is */
+	const struct module *module;	    /* that the evidence is in, or NULL */
 };
 
 /* Live blocks to which DWARF has given one name, and which have one layout. */
@@ -32,7 +39,7 @@ struct catalog {
 
 	struct hash_nodes hash_nodes;
 	bool witnesses_heard;
-	VEC(struct witness) witnesses;
+	VEC(struct witness) witnesses; /* by size, and then the commonest last */
 };
 
 /* The scan's own, which starts empty and grows as it is asked. */

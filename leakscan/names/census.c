@@ -1,211 +1,229 @@
+/*
+ * The search need not finish. Once all that is still under way comes from one variable or frame,
+ * the rest of the heap must be behind that.
+ */
 #include "leakscan/names/census.h"
 
 #include "leakscan/names/catalog.h"
+#include "leakscan/names/flood.h"
 #include "leakscan/owners/origin.h"
 
-#define VISITS_ALWAYS 30000
-#define VISITS_SHARE 512
+#define FIRST_LOOK 16384
+#define SHAPES_SAMPLED 16384
 /* Naming a root can mean unwinding a thread, so only this many are asked, spread by weight. */
 #define OWNER_VOTES 64
 #define HOLDER_VOTES 9
 /* Below this, nobody is asking who holds the heap. */
 #define NOTABLE_BYTES MIB
 
-struct visit {
+#define VARIABLES (PLUMBER_ROOT_STATIC | PLUMBER_ROOT_TLS)
+#define OTHER_ROOTS (PLUMBER_ROOT_STACK | PLUMBER_ROOT_MAPPING)
+
+struct voter {
+	uint32_t link; /* in a root */
 	uint32_t cell, type;
-	uint32_t root;	     /* the index of the link in a root that led here first */
-	uint32_t unfollowed; /* links to new blocks for which there was no room */
-	uint64_t size;
+	uint64_t weight;
 };
 
-struct survey {
-	struct plumber_scan *scan;
-	struct catalog *catalog;
-	VEC(struct visit) visits;
-	size_t limit, expanded;
-	uint64_t bytes, unfollowed;
-	struct reserve seen;
+typedef VEC(struct voter) voter_vec;
+
+struct candidate {
+	char *name;
+	struct voter first;
+	unsigned votes;
 };
 
-static bool is_new(const struct survey *survey, struct link link)
+typedef VEC(struct candidate) candidate_vec;
+
+static void candidates_free(candidate_vec *candidates)
 {
-	return link_is_to_cell(link) && link_kind(link) <= LINK_IDIOM &&
-	       survey->scan->heap.cells.kinds[link_cell(link)] == VERDICT_REACHED &&
-	       !bitmap_test(survey->seen.base, link_cell(link));
+	vec_for_each(candidate, candidates)
+		free(candidate->name);
+	vec_free(candidates);
 }
 
-static struct plumber_error *add_visit(struct survey *survey, struct link link, uint32_t root)
+static struct plumber_error *vote(struct plumber_scan *scan, struct voter voter,
+				  candidate_vec *candidates)
 {
-	bitmap_set(survey->seen.base, link_cell(link));
-	return vec_push(&survey->visits, (struct visit){ .cell = link_cell(link), .root = root });
-}
-
-static struct plumber_error *expand(struct survey *survey, size_t index)
-{
-	const struct cell cell =
-		cells_get(&survey->scan->heap.cells, survey->visits.items[index].cell);
-	const struct links links = links_of_cell(&survey->scan->graph, cell.number);
-	const uint32_t root = survey->visits.items[index].root;
-	const struct link *link = links.first;
-
-	for (; link < links.end && survey->visits.count < survey->limit; link++)
-		if (is_new(survey, *link))
-			TRY(add_visit(survey, *link, root));
-
-	/* Of a large table, a few links tell enough about the rest. */
-	struct visit *visit = &survey->visits.items[index];
-	const size_t left = (size_t)(links.end - link), stride = left / 64 + 1;
-	for (size_t i = 0; i < left; i += stride)
-		visit->unfollowed += is_new(survey, link[i]) ? (uint32_t)stride : 0;
-	visit->size = cell_size(&cell);
-	survey->bytes += visit->size;
-	survey->unfollowed += visit->unfollowed;
-	return catalog_classify(survey->catalog, &cell, &visit->type);
-}
-
-static struct plumber_error *search(struct survey *survey, uint32_t roles, size_t room)
-{
-	const struct graph *graph = &survey->scan->graph;
-	const size_t seed_limit = survey->visits.count + room / 2;
-
-	survey->limit = survey->visits.count + room;
-	vec_for_each(span, &graph->spans)
-		for (uint32_t i = span->first_link; (span->role & roles) && i < span->end_link; i++)
-			if (survey->visits.count < seed_limit && is_new(survey, graph->links[i]))
-				TRY(add_visit(survey, graph->links[i], i));
-	while (survey->expanded < survey->visits.count)
-		TRY(expand(survey, survey->expanded++));
-	return NULL;
-}
-
-struct vote {
-	char *owner;
-	uint32_t cell; /* one of those that voted */
-	unsigned count;
-};
-
-typedef VEC(struct vote) vote_vec;
-
-static void votes_free(vote_vec *votes)
-{
-	vec_for_each(vote, votes)
-		free(vote->owner);
-	vec_free(votes);
-}
-
-static struct plumber_error *cast_vote(struct survey *survey, const struct visit *visit,
-				       vote_vec *votes)
-{
-	const struct graph *graph = &survey->scan->graph;
-	const struct origin origin = { .address = graph_link_address(graph,
-								     graph->links + visit->root) };
+	const struct origin origin = { .address = graph_link_address(
+					       &scan->graph, scan->graph.links + voter.link) };
 	CLEANUP(origin_name_free) struct origin_name name = { 0 };
 	size_t i = 0;
 
-	TRY(origin_describe(survey->scan, origin, &name));
-	while (i < votes->count && strcmp(votes->items[i].owner, name.owner) != 0)
+	TRY(origin_describe(scan, origin, &name));
+	while (i < candidates->count && strcmp(candidates->items[i].name, name.owner) != 0)
 		i++;
-	if (i == votes->count) {
-		TRY(vec_push(votes, (struct vote){ .owner = name.owner, .cell = visit->cell }));
+	if (i == candidates->count) {
+		TRY(vec_push(candidates, (struct candidate){ name.owner, voter, 0 }));
 		name.owner = NULL;
 	}
-	votes->items[i].count++;
+	candidates->items[i].votes++;
 	return NULL;
 }
 
-/* Polls the visits at even steps through their weights. The winner's name is the caller's. */
-static struct plumber_error *elect(struct survey *survey, const uint64_t *weights, unsigned count,
-				   struct vote *winner)
+/* Polls the voters at even steps through their weights. The winner's name is the caller's. */
+static struct plumber_error *elect(struct plumber_scan *scan, const voter_vec *voters,
+				   unsigned votes, struct candidate *winner)
 {
-	CLEANUP(votes_free) vote_vec votes = { 0 };
+	CLEANUP(candidates_free) candidate_vec candidates = { 0 };
 	uint64_t total = 0, passed = 0, cast = 0;
-	struct vote *best = NULL;
+	struct candidate *best = NULL;
 
-	for (size_t i = 0; i < survey->visits.count; i++)
-		total += weights[i];
-	for (size_t i = 0; i < survey->visits.count; i++)
-		for (passed += weights[i];
-		     cast < count && total * (2 * cast + 1) / count / 2 < passed; cast++)
-			TRY(cast_vote(survey, &survey->visits.items[i], &votes));
-	vec_for_each(vote, &votes)
-		best = !best || vote->count > best->count ? vote : best;
-	*winner = best ? *best : (struct vote){ 0 };
+	vec_for_each(voter, voters)
+		total += voter->weight;
+	vec_for_each(voter, voters)
+		for (passed += voter->weight;
+		     cast < votes && total * (2 * cast + 1) / votes / 2 < passed; cast++)
+			TRY(vote(scan, *voter, &candidates));
+	vec_for_each(candidate, &candidates)
+		best = !best || candidate->votes > best->votes ? candidate : best;
+	*winner = best ? *best : (struct candidate){ 0 };
 	if (best)
-		best->owner = NULL;
+		best->name = NULL;
 	return NULL;
 }
 
-static struct plumber_error *find_owner(struct survey *survey, uint64_t *weights,
+/* Sets *sole to a source that is still under way, if all of those have one owner. */
+static struct plumber_error *find_sole_source(struct plumber_scan *scan, const struct flood *flood,
+					      struct source **sole)
+{
+	CLEANUP(candidates_free) candidate_vec candidates = { 0 };
+	struct source *last = NULL;
+	unsigned asked = 0;
+
+	vec_for_each(source, &flood->sources) {
+		if (!source->pending && !source->overflowed)
+			continue;
+		if (asked++ == OWNER_VOTES)
+			return NULL;
+		TRY(vote(scan, (struct voter){ .link = source->link }, &candidates));
+		if (candidates.count > 1)
+			return NULL;
+		last = source;
+	}
+	*sole = last;
+	return NULL;
+}
+
+/* Goes on until it is finished, has no more room, or has a sole source if `sole` asks for one. */
+static struct plumber_error *carry_on(struct plumber_scan *scan, struct flood *flood,
+				      struct source **sole)
+{
+	for (;;) {
+		if (sole)
+			TRY(find_sole_source(scan, flood, sole));
+		if (!flood_can_advance(flood) || (sole && *sole))
+			return NULL;
+		TRY(flood_advance(flood, flood->done));
+	}
+}
+
+/* Variables come first, so that a passing pointer on a stack does not take their credit. */
+static struct plumber_error *search(struct plumber_scan *scan, struct flood *variables,
+				    struct flood *others, struct source **sole)
+{
+	TRY(flood_start(variables, scan, VARIABLES, NULL));
+	TRY(flood_advance(variables, FIRST_LOOK));
+	TRY(flood_start(others, scan, OTHER_ROOTS, variables));
+	TRY(flood_advance(others, FIRST_LOOK));
+	if (!flood_finished(variables)) {
+		TRY(carry_on(scan, variables, flood_finished(others) ? sole : NULL));
+		TRY(flood_start(others, scan, OTHER_ROOTS, variables));
+		TRY(flood_advance(others, FIRST_LOOK));
+	}
+	return flood_finished(variables) ? carry_on(scan, others, sole) : NULL;
+}
+
+static struct plumber_error *enrol_sources(const struct flood *flood, voter_vec *voters)
+{
+	vec_for_each(source, &flood->sources)
+		TRY(vec_push(voters,
+			     (struct voter){ .link = source->link, .weight = source->bytes }));
+	return NULL;
+}
+
+static struct plumber_error *find_owner(struct plumber_scan *scan, const struct flood *variables,
+					const struct flood *others, struct source *sole,
 					struct census *census)
 {
-	const uint64_t reached = survey->scan->totals[PLUMBER_REACHED].bytes;
-	/* What was not visited lies behind the links that were not followed. */
-	const uint64_t per_link =
-		survey->unfollowed ? (reached - survey->bytes) / survey->unfollowed : 0;
-	struct vote winner;
+	const uint64_t reached = scan->totals[PLUMBER_REACHED].bytes;
+	const uint64_t rest = reached - variables->bytes - others->bytes;
+	AUTO_VEC voter_vec voters = { 0 };
+	struct candidate winner;
 
-	for (size_t i = 0; i < survey->visits.count; i++)
-		weights[i] = survey->visits.items[i].size +
-			     survey->visits.items[i].unfollowed * per_link;
-	TRY(elect(survey, weights, OWNER_VOTES, &winner));
-	census->owner = winner.owner;
-	census->owner_bytes =
-		(survey->bytes + survey->unfollowed * per_link) / OWNER_VOTES * winner.count;
+	if (sole)
+		sole->bytes += rest;
+	else
+		census->unsettled_bytes = rest;
+	TRY(enrol_sources(variables, &voters));
+	TRY(enrol_sources(others, &voters));
+	TRY(elect(scan, &voters, OWNER_VOTES, &winner));
+	census->owner = winner.name;
+	census->owner_bytes = (reached - census->unsettled_bytes) / OWNER_VOTES * winner.votes;
 	return NULL;
 }
 
-static struct plumber_error *find_holder(struct survey *survey, uint64_t *weights,
+/* The first blocks, which are the ones of every small structure, and some from all the rest. */
+static struct plumber_error *enrol_blocks(struct plumber_scan *scan, const struct flood *flood,
+					  voter_vec *voters)
+{
+	const size_t stride = flood->visits.count / SHAPES_SAMPLED + 1;
+
+	for (size_t i = 0, step = 1; i < flood->visits.count; i += step) {
+		const struct visit visit = flood->visits.items[i];
+		const struct cell cell = cells_get(&scan->heap.cells, visit.cell);
+		struct voter voter = { .link = flood->sources.items[visit.source].link,
+				       .cell = visit.cell };
+
+		TRY(catalog_classify(scan->catalog, &cell, &voter.type));
+		TRY(vec_push(voters, voter));
+		step = i < SHAPES_SAMPLED / 4 ? 1 : stride;
+	}
+	return NULL;
+}
+
+static struct plumber_error *find_holder(struct plumber_scan *scan, voter_vec *voters,
 					 struct group *group)
 {
-	const struct type *lost = catalog_type(survey->catalog, group->type);
-	struct vote winner;
+	const struct type *lost = catalog_type(scan->catalog, group->type);
+	struct candidate winner;
 
-	for (size_t i = 0; i < survey->visits.count; i++) {
-		const struct type *live =
-			catalog_type(survey->catalog, survey->visits.items[i].type);
+	vec_for_each(voter, voters) {
+		const struct type *live = catalog_type(scan->catalog, voter->type);
 
-		weights[i] = live == lost || (!live->is_class && !lost->is_class &&
-					      shapes_akin(&live->shape, &lost->shape));
+		voter->weight = live == lost || (!live->is_class && !lost->is_class &&
+						 shapes_akin(&live->shape, &lost->shape));
 	}
-	TRY(elect(survey, weights, HOLDER_VOTES, &winner));
-	group->holder = winner.owner;
+	TRY(elect(scan, voters, HOLDER_VOTES, &winner));
+	group->holder = winner.name;
 	group->live_example =
-		winner.owner ? cells_get(&survey->scan->heap.cells, winner.cell).start : 0;
+		winner.name ? cells_get(&scan->heap.cells, winner.first.cell).start : 0;
 	return NULL;
-}
-
-static void survey_free(struct survey *survey)
-{
-	vec_free(&survey->visits);
-	reserve_free(&survey->seen);
 }
 
 struct plumber_error *census_take(struct plumber_scan *scan, size_t groups, struct census *census)
 {
-	CLEANUP(survey_free) struct survey survey = { .scan = scan };
-	const struct plumber_total reached = scan->totals[PLUMBER_REACHED];
-	const size_t room = VISITS_ALWAYS + reached.blocks / VISITS_SHARE;
+	CLEANUP(flood_free) struct flood variables = { 0 };
+	CLEANUP(flood_free) struct flood others = { 0 };
+	AUTO_VEC voter_vec blocks = { 0 };
+	const bool notable = scan->totals[PLUMBER_REACHED].bytes >= NOTABLE_BYTES;
+	struct source *sole = NULL;
 
 	*census = (struct census){ 0 };
-	if (reached.bytes < NOTABLE_BYTES && !scan->totals[PLUMBER_LEAKED].blocks)
+	if (!notable && !scan->totals[PLUMBER_LEAKED].blocks)
 		return NULL;
-	TRY(catalog_get(scan, &survey.catalog));
-	TRY(reserve_whole(&survey.seen, &scan->budget,
-			  bitmap_words(scan->heap.cells.count) * WORD));
-	/* Variables go first, so that a passing pointer on a stack does not take their credit. */
-	TRY(search(&survey, PLUMBER_ROOT_STATIC | PLUMBER_ROOT_TLS, room));
-	TRY(search(&survey, PLUMBER_ROOT_STACK | PLUMBER_ROOT_MAPPING, room / 4));
-
-	AUTO_FREE uint64_t *weights = calloc(survey.visits.count + 1, sizeof(uint64_t));
-	if (!weights)
-		return error_no_memory();
+	TRY(search(scan, &variables, &others, &sole));
+	if (scan->totals[PLUMBER_LEAKED].blocks) {
+		TRY(enrol_blocks(scan, &variables, &blocks));
+		TRY(enrol_blocks(scan, &others, &blocks));
+	}
 	vec_for_each(group, &scan->groups->list) {
 		if (!groups || group->public.state != PLUMBER_LEAKED || group->suppressed)
 			continue;
-		TRY(find_holder(&survey, weights, group));
+		TRY(find_holder(scan, &blocks, group));
 		groups--;
 	}
-	return reached.bytes < NOTABLE_BYTES ? NULL : find_owner(&survey, weights, census);
+	return notable ? find_owner(scan, &variables, &others, sole, census) : NULL;
 }
 
 void census_free(struct census *census)

@@ -9,6 +9,9 @@
 
 /* Enough live blocks to have met every common type, and few enough to take no time. */
 #define WITNESS_LIMIT 30000
+/* Fewer live blocks than this do not rule out the other structs that fit. */
+#define CONVINCING_WITNESSES 8
+#define WITNESS_KINDS_EXAMINED 64
 #define FITS_SHOWN 3
 #define CONSTANT_SHOWN 40
 #define SHORTEST_CONSTANT 3
@@ -32,6 +35,14 @@ static struct plumber_error *by_text(struct catalog *catalog, struct type *type)
 			"it starts with printable characters, and has no pointers");
 	}
 	return NULL;
+}
+
+static int compare_witnesses(const void *left, const void *right)
+{
+	const struct witness *a = left, *b = right;
+
+	return compare_u64(a->shape.size, b->shape.size) ?: compare_u64(a->count, b->count) ?:
+	       compare_u64(a->shape.layout, b->shape.layout) ?: strcmp(a->name, b->name);
 }
 
 static struct plumber_error *hear_witnesses(struct catalog *catalog)
@@ -59,6 +70,7 @@ static struct plumber_error *hear_witnesses(struct catalog *catalog)
 		}
 		catalog->witnesses.items[map_get(&known, key)].count++;
 	}
+	vec_sort(&catalog->witnesses, compare_witnesses);
 	return NULL;
 }
 
@@ -74,22 +86,31 @@ static struct plumber_error *by_live_blocks(struct catalog *catalog, struct type
 {
 	const struct witness *best = NULL;
 	uint64_t agreeing = 0, disagreeing = 0;
+	const char *fitting;
 
 	if (!catalog->witnesses_heard)
 		TRY(hear_witnesses(catalog));
-	vec_for_each(witness, &catalog->witnesses) {
-		const int fit = likeness(&type->shape, &witness->shape);
 
-		if (fit && (!best || (fit - likeness(&type->shape, &best->shape)
-					      ?: compare_u64(witness->count, best->count)) > 0))
+	const size_t end =
+		type->sizes_vary ? 0 : vec_count_upto(&catalog->witnesses, type->shape.size);
+	const size_t first = end - min_u64(end, WITNESS_KINDS_EXAMINED);
+	for (size_t i = first; i < end; i++) {
+		const struct witness *witness = &catalog->witnesses.items[i];
+
+		if (likeness(&type->shape, &witness->shape) >=
+		    (best ? likeness(&type->shape, &best->shape) : 1))
 			best = witness;
 	}
-	if (!best)
-		return NULL;
+	for (size_t i = first; best && i < end; i++) {
+		const struct witness *witness = &catalog->witnesses.items[i];
 
-	vec_for_each(witness, &catalog->witnesses)
 		if (likeness(&type->shape, &witness->shape))
 			*(witness->name == best->name ? &agreeing : &disagreeing) += witness->count;
+	}
+	if (!best ||
+	    (agreeing < CONVINCING_WITNESSES && typing_fits(catalog->scan->typing, type->shape.size,
+							    type->shape.layout, &fitting, 1) > 1))
+		return NULL;
 	compose(&type->name, "%s", best->name);
 	compose(&type->evidence, "DWARF gives that type to %" PRIu64 " live block%s of its shape%s",
 		agreeing, plural(agreeing), disagreeing ? ", and other types to others" : "");
@@ -115,9 +136,10 @@ static struct plumber_error *by_fitting_structs(struct catalog *catalog, struct 
 {
 	struct typing *typing = catalog->scan->typing;
 	const char *names[FITS_SHOWN] = { NULL };
-	const size_t count = typing ? typing_fits(typing, type->shape.size, type->shape.layout,
-						  names, FITS_SHOWN)
-				    : 0;
+	const size_t count = typing && !type->sizes_vary
+				     ? typing_fits(typing, type->shape.size, type->shape.layout,
+						   names, FITS_SHOWN)
+				     : 0;
 
 	/* Size alone, shared by many, is no evidence. */
 	if (!count || (count > FITS_SHOWN && !type->shape.layout))
@@ -149,27 +171,73 @@ static struct plumber_error *by_member_shape(struct catalog *catalog, struct typ
 	return NULL;
 }
 
-/* Calls `describe` for each pointer of the example into a module's read-only part, until it names.
- */
+/* The pointer that most of the samples have at an offset, and how many have it. */
+static unsigned commonest_pointer(const struct graph *graph, const struct type *type,
+				  uint64_t offset, uint64_t *pointer)
+{
+	const size_t count = min_u64(type->seen, TYPE_SAMPLES);
+	uint64_t pointers[TYPE_SAMPLES];
+	unsigned most = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		unsigned same = 0;
+
+		pointers[i] = graph_pointer_at(
+			graph, cells_get(graph->cells, type->samples[i]).start + offset);
+		for (size_t j = 0; j <= i; j++)
+			same += pointers[j] == pointers[i];
+		if (same > most) {
+			most = same;
+			*pointer = pointers[i];
+		}
+	}
+	return most;
+}
+
+/* Calls `describe` for each pointer into a module's read-only part, until it gives a name. */
 static void look_at_constants(struct catalog *catalog, struct type *type,
 			      void (*describe)(struct plumber_target *, struct type *,
 					       uint64_t pointer, uint64_t offset))
 {
 	struct plumber_target *target = catalog->scan->target;
+	const uint64_t samples = min_u64(type->seen, TYPE_SAMPLES);
 
 	for (uint64_t bits = type->shape.layout; bits && !type->name; bits &= bits - 1) {
 		const uint64_t offset = lowest_bit(bits) * WORD;
-		const uint64_t pointer =
-			graph_pointer_at(&catalog->scan->graph, type->example.start + offset);
+		uint64_t pointer = 0;
+		const unsigned votes =
+			commonest_pointer(&catalog->scan->graph, type, offset, &pointer);
 		const struct mapping *mapping = mappings_find(&target->mappings, pointer);
 		const struct module *module = modules_find(&target->modules, pointer);
 
-		if (module && mapping &&
+		if (2 * (uint64_t)votes > samples && module && mapping &&
 		    (mapping->flags & (MAPPING_FILE | MAPPING_WRITE)) == MAPPING_FILE)
 			describe(target, type, pointer, offset);
-		if (type->name)
+		if (type->name) {
 			type->module = module;
+			type->constant = pointer;
+			type->constant_offset = offset;
+			type->guess = type->mixed = votes < samples;
+		}
 	}
+}
+
+/* How the name of a block with no better one starts. */
+struct noun {
+	char text[72];
+};
+
+static struct noun noun_for(const struct type *type)
+{
+	const uint64_t power = bit_mask(highest_bit(type->shape.size));
+	struct noun noun;
+
+	if (shape_is_buffer(&type->shape) && (type->sizes_vary || !type->shape.layout))
+		snprintf(noun.text, sizeof(noun.text), "buffer of %s to %s", size_text(power).text,
+			 size_text(2 * power).text);
+	else
+		snprintf(noun.text, sizeof(noun.text), "%" PRIu64 "-byte block", type->shape.size);
+	return noun;
 }
 
 static void describe_function(struct plumber_target *target, struct type *type, uint64_t pointer,
@@ -185,8 +253,7 @@ static void describe_function(struct plumber_target *target, struct type *type, 
 		place.symbol ? symbol_demangle(place.symbol) ?: strdup(place.symbol) : NULL;
 	if (!function)
 		compose(&function, "%s+0x%" PRIx64, base_name(place.module->path), place.offset);
-	compose(&type->name, "%" PRIu64 "-byte block with function %s", type->shape.size,
-		function ?: "");
+	compose(&type->name, "%s with function %s", noun_for(type).text, function ?: "");
 	compose(&type->evidence, "a function pointer at +%" PRIu64, offset);
 }
 
@@ -202,7 +269,7 @@ static void describe_string(struct plumber_target *target, struct type *type, ui
 		length++;
 	if (length < SHORTEST_CONSTANT || text[length])
 		return;
-	compose(&type->name, "%" PRIu64 "-byte block with \"%s%s\"", type->shape.size, text,
+	compose(&type->name, "%s with \"%s%s\"", noun_for(type).text, text,
 		length == CONSTANT_SHOWN ? "..." : "");
 	compose(&type->evidence, "a pointer to a constant string at +%" PRIu64, offset);
 }
@@ -219,16 +286,13 @@ static struct plumber_error *by_size(struct catalog *catalog, struct type *type)
 	const struct shape *shape = &type->shape;
 	const uint64_t pointers = count_bits(shape->layout);
 
-	if (shape_is_buffer(shape))
-		compose(&type->name, "buffer of %s to %s",
-			size_text(bit_mask(highest_bit(shape->size))).text,
-			size_text(2 * bit_mask(highest_bit(shape->size))).text);
-	else if (!pointers)
-		compose(&type->name, "%" PRIu64 "-byte block", shape->size);
+	if (!pointers)
+		compose(&type->name, "%s", noun_for(type).text);
 	else
-		compose(&type->name, "%" PRIu64 "-byte block with %s%" PRIu64 " pointer%s",
-			shape->size, shape->size > LAYOUT_WORDS * WORD ? "at least " : "", pointers,
-			plural(pointers));
+		compose(&type->name, "%s with %s%" PRIu64 " pointer%s", noun_for(type).text,
+			shape->size > LAYOUT_WORDS * WORD && !shape_is_buffer(shape) ? "at least "
+										     : "",
+			pointers, plural(pointers));
 	compose(&type->evidence, "only its size and the places of its pointers");
 	return NULL;
 }
@@ -248,11 +312,13 @@ static const struct module *first_module(const struct plumber_scan *scan, const 
 {
 	const struct module *module = NULL;
 
-	for (uint64_t bits = type->shape.layout; bits && !module; bits &= bits - 1)
-		module = modules_find(
-			&scan->target->modules,
-			graph_pointer_at(&scan->graph,
-					 type->example.start + lowest_bit(bits) * WORD));
+	for (uint64_t bits = type->shape.layout; bits && !module; bits &= bits - 1) {
+		uint64_t pointer = 0;
+
+		if (commonest_pointer(&scan->graph, type, lowest_bit(bits) * WORD, &pointer) ==
+		    min_u64(type->seen, TYPE_SAMPLES))
+			module = modules_find(&scan->target->modules, pointer);
+	}
 	return module;
 }
 

@@ -43,7 +43,7 @@ static struct plumber_error *pile_up(struct plumber_scan *scan, pile_vec *piles)
 		TRY(identify(scan, &cursor.last, &type, &name));
 		const uint64_t key = name ? (uintptr_t)name : ADDRESS_LIMIT + type;
 		uint32_t position = map_get(&positions, key);
-		if (position == MAP_ABSENT) {
+		if (position >= piles->count) {
 			position = (uint32_t)piles->count;
 			TRY(budget_charge(&scan->budget, 2 * sizeof(struct pile)));
 			TRY(map_put(&positions, key, position));

@@ -46,11 +46,11 @@ bool rtti_read_name(struct plumber_target *target, uint64_t vtable, char name[RT
 
 static void replace_all(char *text, const char *long_form, const char *short_form)
 {
-	const size_t long_length = strlen(long_form), short_length = strlen(short_form);
+	for (char *at = text; (at = strstr(at, long_form));) {
+		const char *rest = at + strlen(long_form);
 
-	for (char *at = text; (at = strstr(at, long_form)); at += short_length) {
-		memmove(at + short_length, at + long_length, strlen(at + long_length) + 1);
-		memmove(at, short_form, short_length);
+		at = mempcpy(at, short_form, strlen(short_form));
+		memmove(at, rest, strlen(rest) + 1);
 	}
 }
 

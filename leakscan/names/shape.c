@@ -79,7 +79,8 @@ uint64_t shape_id(const struct shape *shape)
 	if (shape->text)
 		return hash_text("text");
 	if (shape_is_buffer(shape))
-		return mix_u64(hash_text("buffer") + highest_bit(shape->size));
+		return mix_u64(mix_u64(hash_text("buffer") + highest_bit(shape->size)) +
+			       shape->layout);
 	return mix_u64(mix_u64(shape->size) + shape->layout);
 }
 

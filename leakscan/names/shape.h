@@ -5,6 +5,7 @@
 
 #define LAYOUT_WORDS 64
 #define EXACT_SIZE_LIMIT 256
+#define BUFFER_HEADER_WORDS 8
 
 struct shape {
 	uint64_t size;	 /* usable */
@@ -13,10 +14,13 @@ struct shape {
 	bool text;
 };
 
-/* One bug leaks buffers of many sizes, so these are told apart only by their power of two. */
+/*
+ * Data with no pointers, after a header at most. One bug leaks these in many sizes, so they are
+ * told apart only by their power of two.
+ */
 static inline bool shape_is_buffer(const struct shape *shape)
 {
-	return !shape->layout && shape->size > EXACT_SIZE_LIMIT;
+	return shape->layout < bit_mask(BUFFER_HEADER_WORDS) && shape->size > EXACT_SIZE_LIMIT;
 }
 
 /* `hint` makes blocks that come in address order faster. Start it at 0. */

@@ -149,6 +149,9 @@ static bool rule_matches(const struct suppression *rule, const struct group *gro
 {
 	if (!rule->pattern)
 		return rule->id == group->public.id;
+	/* Or a pattern for one harmless leak would hide another of the same shape. */
+	if (type->mixed)
+		return false;
 	return pattern_matches(rule->pattern, type->name) ||
 	       (type->module && pattern_matches(rule->pattern, type->module->path));
 }

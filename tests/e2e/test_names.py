@@ -55,6 +55,15 @@ class FirstScreen(harness.TestCase):
         verdict = self.assert_verdict(self.start(cxx_service("-g0"), "growing-map"), "reachable")
         self.assertEqual(verdict["culprit"], "shop::visits")
 
+    def test_a_wide_table_does_not_take_the_blame_for_a_long_list(self):
+        verdict = self.assert_verdict(self.start(c_service("-g0"), "table-and-list"), "reachable")
+        self.assertEqual(verdict["culprit"], "sessions")
+
+    def test_the_next_command_keeps_the_options(self):
+        options = ["--strict", "--roots", "static,stack", "--max-pause", "9s"]
+        verdict = leaks(self.start(c_service(), "lost-sessions"), *options)["verdict"]
+        self.assertEqual(shlex.split(verdict["next"])[-5:], options)
+
     def test_fragmented_heap(self):
         target = self.start(c_service("-s"), "fragmented")
         verdict = self.assert_verdict(target, "fragmented", "malloc_trim")
@@ -64,6 +73,11 @@ class FirstScreen(harness.TestCase):
         target = self.start(c_service("-s"), "unjoined")
         harness.wait_until(lambda: harness.proc_fields(target.pid)["Threads"] == "1", "they exit")
         self.assert_verdict(target, "unjoined_threads", "200 threads")
+
+    def test_unjoined_threads_beside_a_larger_heap(self):
+        target = self.start(c_service("-s"), "unjoined", "ballast")
+        harness.wait_until(lambda: harness.proc_fields(target.pid)["Threads"] == "1", "they exit")
+        self.assert_verdict(target, "reachable", "200 threads were never joined")
 
     def test_memory_outside_malloc(self):
         self.assert_verdict(self.start(c_service("-s"), "own-mappings"), "outside_malloc")
@@ -115,6 +129,29 @@ class Groups(harness.TestCase):
         groups = leaked_groups(leaks(self.start(c_service(), "three-bugs")))
         self.assertEqual([(group["name"], group["guess"]) for group in groups],
                          [("struct reading", True), ("struct timer", True), ("text", False)])
+
+    def test_one_live_lookalike_is_no_proof(self):
+        (group,) = leaked_groups(leaks(self.start(c_service(), "lookalikes")))
+        self.assertTrue(group["guess"])
+        self.assertIn("struct session", group["evidence"])
+
+    def test_a_group_is_named_after_most_of_its_blocks(self):
+        target = self.start(c_service("-g0"), "timers")
+        (group,) = leaked_groups(leaks(target))
+        self.assertEqual(group["name"], "72-byte block with function expire_timer")
+        first = plumber("why", hex(target.block("first").address), *target.source, "--json").json()
+        self.assertEqual(first["block"]["name"], "72-byte block with function warm_up")
+
+    def test_a_pattern_does_not_hide_another_leak_of_the_same_shape(self):
+        path = self.scratch() / "leaks.supp"
+        path.write_text("leak:warm_up\nleak:expire_timer\n")
+        report = leaks(self.start(c_service("-g0"), "timers", "third"), "--suppressions", path)
+        self.assertEqual(report["suppressed"]["bytes"], 0)
+
+    def test_a_header_with_a_payload_of_any_length_is_a_few_groups(self):
+        groups = leaked_groups(leaks(self.start(c_service(), "messages")))
+        self.assertEqual(len(groups), 4)
+        self.assertEqual(groups[0]["name"], "buffer of 2.0 KiB to 4.0 KiB with 1 pointer")
 
     def test_names_hold_no_contents(self):
         target = self.start(c_service(), "three-bugs")

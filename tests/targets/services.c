@@ -88,16 +88,20 @@ static NOINLINE void three_bugs(void)
 	truth_fact("each", each);
 }
 
+static void **ring_block(size_t place)
+{
+	return truth_alloc(place == 2 ? "ring-head" : "ring", 104 + 16 * place, TRUTH_LEAKED);
+}
+
 /* A ring with a tail, a long list, and two heads that share a block. */
 static NOINLINE void structures(void)
 {
+	const bool backwards = has_option("backwards");
 	void **ring[3], **list = NULL, **shared = cleared(200);
 
-	for (size_t turn = 0; turn < 3; turn++) {
-		const size_t i = has_option("backwards") ? 2 - turn : turn;
-
-		ring[i] = truth_alloc(i == 2 ? "ring-head" : "ring", 104 + 16 * i, TRUTH_LEAKED);
-	}
+	ring[backwards ? 2 : 0] = ring_block(backwards ? 2 : 0);
+	ring[1] = ring_block(1);
+	ring[backwards ? 0 : 2] = ring_block(backwards ? 0 : 2);
 	for (size_t i = 0; i < 3; i++)
 		ring[i][0] = ring[(i + 1) % 3];
 	ring[0][1] = truth_alloc("ring", 1000, TRUTH_LEAKED);
@@ -112,6 +116,64 @@ static NOINLINE void structures(void)
 
 	for (size_t i = 0; i < 2; i++)
 		((void **)truth_alloc("sharer", 56, TRUTH_LEAKED))[2] = shared;
+}
+
+static NOINLINE void warm_up(struct timer *timer)
+{
+	timer->deadline[1] = 0;
+}
+
+/* The first timer is a harmless one-off. With "third", so is every third. */
+static NOINLINE void two_kinds_of_timer(void)
+{
+	for (long i = 0; i < 10000; i++) {
+		struct timer *timer = cleared(sizeof(*timer));
+
+		timer->fire =
+			i == 0 || (i % 3 == 0 && has_option("third")) ? warm_up : expire_timer;
+		lose(i ? timer : truth_block("first", timer, TRUTH_LEAKED));
+	}
+}
+
+struct twin {
+	long first;
+	char *label;
+	long more[3];
+};
+
+/* One live twin does not prove that blocks of its shape are no sessions. */
+struct twin *only_twin;
+
+static NOINLINE void lookalikes(void)
+{
+	only_twin = cleared(sizeof(*only_twin));
+	only_twin->label = user_name(0);
+	for (long i = 0; i < 100; i++)
+		lose(session_new(i));
+}
+
+static NOINLINE void messages(void)
+{
+	for (size_t length = 300; length < 4000; length++) {
+		void **message = cleared(2 * sizeof(void *) + length);
+
+		message[0] = &sessions;
+		lose(message);
+	}
+}
+
+/* The table has more blocks, and the list most of the bytes. */
+static NOINLINE void table_and_list(void)
+{
+	survivors = cleared(100000 * sizeof(void *));
+	for (size_t i = 0; i < 100000; i++)
+		survivors[i] = cleared(8);
+	for (size_t i = 0; i < 60000; i++) {
+		struct session *session = cleared(KIB);
+
+		session->next = sessions;
+		sessions = session;
+	}
 }
 
 static NOINLINE void fragmented(void)
@@ -164,6 +226,10 @@ int main(int argc, char **argv)
 		{ "unjoined", unjoined },
 		{ "own-mappings", own_mappings },
 		{ "healthy", healthy },
+		{ "timers", two_kinds_of_timer },
+		{ "lookalikes", lookalikes },
+		{ "messages", messages },
+		{ "table-and-list", table_and_list },
 	};
 
 	scenario_run(argv, scenarios, COUNT_OF(scenarios), NULL);

@@ -1,0 +1,90 @@
+#include "leakscan/names/flood.h"
+
+/* About a third of a second. */
+#define VISIT_LIMIT (2 << 20)
+#define SOURCE_LIMIT (VISIT_LIMIT / 8)
+#define AHEAD 8
+
+static bool is_new(const struct flood *flood, struct link link)
+{
+	return link_is_to_cell(link) && link_kind(link) <= LINK_IDIOM &&
+	       !bitmap_test(flood->seen.base, link_cell(link)) &&
+	       flood->scan->heap.cells.kinds[link_cell(link)] == VERDICT_REACHED;
+}
+
+static struct plumber_error *add_visit(struct flood *flood, struct link link, uint32_t source)
+{
+	bitmap_set(flood->seen.base, link_cell(link));
+	flood->sources.items[source].pending++;
+	return vec_push(&flood->visits, (struct visit){ link_cell(link), source });
+}
+
+struct plumber_error *flood_start(struct flood *flood, struct plumber_scan *scan, uint32_t roles,
+				  const struct flood *earlier)
+{
+	const struct graph *graph = &scan->graph;
+	const size_t size = bitmap_words(scan->heap.cells.count) * WORD;
+
+	flood_free(flood);
+	*flood = (struct flood){ .scan = scan };
+	TRY(reserve_whole(&flood->seen, &scan->budget, size));
+	if (earlier)
+		memcpy(flood->seen.base, earlier->seen.base, size);
+	vec_for_each(span, &graph->spans) {
+		for (uint32_t i = span->first_link; (span->role & roles) && i < span->end_link;
+		     i++) {
+			if (!is_new(flood, graph->links[i]))
+				continue;
+			flood->overflowed = flood->sources.count == SOURCE_LIMIT;
+			if (flood->overflowed)
+				return NULL;
+			TRY(vec_push(&flood->sources, (struct source){ .link = i }));
+			TRY(add_visit(flood, graph->links[i], (uint32_t)flood->sources.count - 1));
+		}
+	}
+	return NULL;
+}
+
+static struct plumber_error *look_into(struct flood *flood, struct visit visit)
+{
+	const struct cell cell = cells_get(&flood->scan->heap.cells, visit.cell);
+	const struct links links = links_of_cell(&flood->scan->graph, visit.cell);
+	struct source *source = &flood->sources.items[visit.source];
+
+	source->pending--;
+	source->bytes += cell_size(&cell);
+	flood->bytes += cell_size(&cell);
+	for (const struct link *link = links.first; link < links.end && !source->overflowed;
+	     link++) {
+		if (!is_new(flood, *link))
+			continue;
+		if (flood->visits.count < VISIT_LIMIT)
+			TRY(add_visit(flood, *link, visit.source));
+		else
+			flood->overflowed = source->overflowed = true;
+	}
+	return NULL;
+}
+
+struct plumber_error *flood_advance(struct flood *flood, size_t count)
+{
+	const struct graph *graph = &flood->scan->graph;
+
+	for (; count && flood_can_advance(flood); count--) {
+		const struct visit *next = &flood->visits.items[flood->done++];
+
+		if (flood->visits.count - flood->done > 2 * (size_t)AHEAD) {
+			__builtin_prefetch(&graph->first_link[next[2 * (size_t)AHEAD].cell]);
+			__builtin_prefetch(links_of_cell(graph, next[AHEAD].cell).first);
+		}
+		TRY(look_into(flood, *next));
+	}
+	return NULL;
+}
+
+void flood_free(struct flood *flood)
+{
+	vec_free(&flood->sources);
+	vec_free(&flood->visits);
+	reserve_free(&flood->seen);
+}

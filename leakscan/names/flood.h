@@ -1,0 +1,42 @@
+/* A breadth-first search of the live blocks from some kinds of root, which can be resumed. */
+#pragma once
+
+#include "leakscan/scan.h"
+
+struct source {
+	uint32_t link;	  /* in a root */
+	uint32_t pending; /* visits yet to be looked into */
+	bool overflowed;  /* it leads to blocks for which there was no room */
+	uint64_t bytes;
+};
+
+struct visit {
+	uint32_t cell, source;
+};
+
+struct flood {
+	const struct plumber_scan *scan;
+	VEC(struct source) sources;
+	VEC(struct visit) visits;
+	size_t done;
+	uint64_t bytes;
+	bool overflowed;
+	struct reserve seen;
+};
+
+/* Leaves out what `earlier`, which may be NULL, has got to so far. */
+struct plumber_error *flood_start(struct flood *flood, struct plumber_scan *scan, uint32_t roles,
+				  const struct flood *earlier);
+/* Looks into up to `count` more blocks. */
+struct plumber_error *flood_advance(struct flood *flood, size_t count);
+void flood_free(struct flood *flood);
+
+static inline bool flood_can_advance(const struct flood *flood)
+{
+	return flood->done < flood->visits.count;
+}
+
+static inline bool flood_finished(const struct flood *flood)
+{
+	return !flood_can_advance(flood) && !flood->overflowed;
+}
