@@ -1,4 +1,5 @@
 /* The notes of a core: threads, the auxiliary vector, and the list of mapped files. */
+#include <assert.h>
 #include <elf.h>
 #include <signal.h>
 #include <sys/procfs.h>
@@ -106,6 +107,7 @@ static struct plumber_error *read_files(struct dump *dump, struct range value, m
 	AUTO_FREE char *bytes = NULL;
 
 	TRY(read_whole(dump, value, &bytes));
+	assert(bytes);
 	if (size < head || load_u64(bytes) > (size - head) / entry_size)
 		return corefile_damaged(&dump->file, "its list of files is cut short");
 
