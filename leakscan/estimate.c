@@ -4,7 +4,7 @@
 #include "attach/base/units.h"
 #include "attach/base/workers.h"
 
-/* Typical figures, from the benchmark. The limits are enforced whatever these say. */
+/* Typical figures, from docs/performance.md. The limits are enforced whatever these say. */
 #define SWEEP_PER_GIB_ALONE (350 * MILLISECOND)
 #define SWEEP_PER_GIB_SHARED (200 * MILLISECOND)
 #define UNALIGNED_SLOWDOWN 12

@@ -81,10 +81,11 @@ static void reverse_settings(void)
 	}
 }
 
+static __thread volatile uintptr_t copies[ARENA_HEAD_WORDS + 2 * TLS_WORDS];
+
 /* A structure copied from the stack can bring the arena's address into the program's own TLS. */
 static void copy_arena_to_tls(void)
 {
-	static __thread volatile uintptr_t copies[ARENA_HEAD_WORDS + 2 * TLS_WORDS];
 	const uintptr_t *bins = find_bins();
 
 	for (size_t i = 0; i < ARENA_HEAD_WORDS; i++)
@@ -105,7 +106,7 @@ static void enlarge_tcache(void)
 
 	free(malloc(SMALL));
 	alloc_lost(LARGE);
-	for (char **word = tls - TLS_WORDS; word < tls; word++) {
+	for (char **word = tls - COUNT_OF(copies) - TLS_WORDS; word < tls; word++) {
 		if (*word > larger - LARGE && *word < larger + 2 * LARGE &&
 		    malloc_usable_size(*word) > 512) {
 			*word = larger;
