@@ -3,6 +3,7 @@
 #include <elf.h>
 
 #include "attach/base/clock.h"
+#include "attach/base/file.h"
 #include "attach/symbols.h"
 
 void content_free(struct content *content)
@@ -70,6 +71,22 @@ size_t target_read(struct plumber_target *target, uint64_t address, void *buffer
 			break;
 	}
 	return done;
+}
+
+size_t target_read_file(struct plumber_target *target, const struct mapping *mapping,
+			uint64_t address, void *buffer, size_t size)
+{
+	AUTO_CLOSE const int fd = target->ops->open_file(target, mapping);
+
+	if (fd < 0)
+		return 0;
+
+	/* Past the end of the file, the rest of its last page is zero. */
+	const size_t got =
+		read_at(fd, buffer, size, mapping->offset + address - mapping->range.start);
+	const size_t padded = got ? min_u64(align_up(address + got, PAGE) - address, size) : 0;
+	memset((char *)buffer + got, 0, padded - got);
+	return padded;
 }
 
 uint64_t target_auxv(const struct plumber_target *target, uint64_t type)

@@ -109,6 +109,10 @@ static inline bool target_read_all(struct plumber_target *target, uint64_t addre
 	return target_read(target, address, buffer, size) == size;
 }
 
+/* For back ends: reads a page that was never modified from the file that is mapped there. */
+size_t target_read_file(struct plumber_target *target, const struct mapping *mapping,
+			uint64_t address, void *buffer, size_t size);
+
 /* The value of an AT_ entry of the auxiliary vector, or 0. */
 uint64_t target_auxv(const struct plumber_target *target, uint64_t type);
 /* The module of the executable, or NULL. */

@@ -29,22 +29,6 @@ bool dump_read_string(const struct dump *dump, uint64_t address, char *buffer, s
 	return *buffer;
 }
 
-static size_t read_binary(struct dump *dump, const struct mapping *mapping, uint64_t address,
-			  char *buffer, size_t size)
-{
-	AUTO_CLOSE const int fd = binaries_open(&dump->target, mapping);
-
-	if (fd < 0)
-		return 0;
-
-	/* Past the end of the file, the rest of its last page is zero. */
-	const size_t got =
-		read_at(fd, buffer, size, mapping->offset + address - mapping->range.start);
-	const size_t padded = got ? min_u64(align_up(address + got, PAGE) - address, size) : 0;
-	memset(buffer + got, 0, padded - got);
-	return padded;
-}
-
 /* Only a snapshot promises that what it leaves out was never written to. */
 static size_t read_left_out(struct dump *dump, const struct mapping *mapping, uint64_t address,
 			    char *buffer, size_t size)
@@ -55,7 +39,7 @@ static size_t read_left_out(struct dump *dump, const struct mapping *mapping, ui
 	}
 	if (!dump->is_snapshot && (mapping->flags & MAPPING_WRITE))
 		return 0;
-	return read_binary(dump, mapping, address, buffer, size);
+	return target_read_file(&dump->target, mapping, address, buffer, size);
 }
 
 /* Reads as far as the bytes come from one place. */

@@ -65,22 +65,6 @@ static size_t read_swapped(struct process *process, const struct mapping *mappin
 	return size;
 }
 
-static size_t read_file(struct process *process, const struct mapping *mapping, uint64_t address,
-			char *buffer, size_t size)
-{
-	AUTO_CLOSE const int fd = backing_open(&process->target, mapping);
-
-	if (fd < 0)
-		return 0;
-
-	/* Past the end of the file, the rest of its last page is zero. */
-	const size_t got =
-		read_at(fd, buffer, size, mapping->offset + address - mapping->range.start);
-	const size_t padded = got ? min_u64(align_up(address + got, PAGE) - address, size) : 0;
-	memset(buffer + got, 0, padded - got);
-	return padded;
-}
-
 static size_t read_run(struct process *process, const struct mapping *mapping, enum source source,
 		       uint64_t address, char *buffer, size_t size)
 {
@@ -92,7 +76,7 @@ static size_t read_run(struct process *process, const struct mapping *mapping, e
 	case FROM_SWAP:
 		return read_swapped(process, mapping, address, buffer, size);
 	case FROM_FILE:
-		return read_file(process, mapping, address, buffer, size);
+		return target_read_file(&process->target, mapping, address, buffer, size);
 	case FROM_ZEROS:
 		break;
 	}
