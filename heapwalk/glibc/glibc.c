@@ -89,7 +89,7 @@ static struct plumber_error *survey(void *state, const stack_vec *stacks)
 	glibc->recent_pages = calloc(RECENT_PAGES, sizeof(*glibc->recent_pages));
 	if (!glibc->recent_pages)
 		return error_no_memory();
-	if (glibc->dormant)
+	if (glibc->provisional)
 		locate_again(glibc);
 	glibc->partial = glibc->target->content.lost.count;
 	TRY(busy_survey(glibc));

@@ -76,6 +76,7 @@ struct glibc {
 	uint64_t main_arena;
 	const struct arena_layout *layout;
 	bool dormant;
+	bool provisional;	  /* the layout is to be confirmed once the target is held */
 	struct range libc;	  /* the module, which in a static program is all of it */
 	struct range malloc_code; /* empty if the code could not be read */
 

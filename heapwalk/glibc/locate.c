@@ -157,6 +157,7 @@ static struct plumber_error *adopt(struct glibc *glibc, const struct module *mod
 	glibc->main_arena = sighting.address;
 	glibc->layout = sighting.layout;
 	glibc->dormant = dormant;
+	glibc->provisional = sighting.match != MATCH;
 	glibc->libc = module->range;
 	return NULL;
 }
@@ -180,14 +181,25 @@ struct plumber_error *locate_main_arena(struct glibc *glibc)
 	return NULL;
 }
 
-/* Two layouts look alike until the arena is first used, which may have happened since. */
+/*
+ * Layouts look alike until the arena is first used, and when its ring leads to an arena so new
+ * that it is not among our mappings. They also differ in how far before the bins they start.
+ */
 void locate_again(struct glibc *glibc)
 {
 	struct sighting best = { NO_MATCH, 0, NULL };
 	uint8_t bytes[ARENA_SIZE_LIMIT];
-	const size_t size = target_read(glibc->target, glibc->main_arena, bytes, sizeof(bytes));
 
-	test_layouts(glibc->target, bytes, size, glibc->main_arena, &best);
+	for (const struct arena_layout *layout = arena_layouts; layout->size; layout++) {
+		const uint64_t address = glibc->main_arena + glibc->layout->bins - layout->bins;
+
+		test_layouts(glibc->target, bytes,
+			     target_read(glibc->target, address, bytes, sizeof(bytes)), address,
+			     &best);
+	}
+	if (!best.layout)
+		return;
+	glibc->main_arena = best.address;
+	glibc->layout = best.layout;
 	glibc->dormant = best.match == MATCH_DORMANT;
-	glibc->layout = best.layout ?: glibc->layout;
 }

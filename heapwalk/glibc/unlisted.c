@@ -6,6 +6,8 @@
 #include "heapwalk/glibc/chain.h"
 
 #define LARGEST_ALIGNMENT GIB
+/* What memalign skips is seldom written at all. A large block of zeros is not to be read twice. */
+#define FILLER_LIMIT (4 * MIB)
 
 struct hunt {
 	struct glibc *glibc;
@@ -13,8 +15,8 @@ struct hunt {
 	range_vec taken; /* found in this pass */
 	uint64_t mmapped_count, mmapped_bytes;
 	bool saw_short_size;
-	size_t first_stray; /* the regions from here on start neither a mapping nor at another's end
-			     */
+	/* The regions from here on start neither a mapping nor at another's end. */
+	size_t first_stray;
 	uint64_t scattered_bytes, gap_bytes;
 };
 
@@ -66,8 +68,9 @@ static uint64_t skip_filler(const struct glibc *glibc, struct range range,
 	struct chunk_header units[16 * KIB / CHUNK_HEADER];
 	const struct range *run;
 
-	for (uint64_t at = range.start;
-	     (run = ranges_from(&target->content.written, at)) && !target_overdue(target);) {
+	for (uint64_t at = range.start, read = 0;
+	     read < FILLER_LIMIT && (run = ranges_from(&target->content.written, at)) &&
+	     !target_overdue(target);) {
 		at = max_u64(at, align_down(run->start, CHUNK_HEADER));
 		if (at >= range.end)
 			break;
@@ -79,6 +82,7 @@ static uint64_t skip_filler(const struct glibc *glibc, struct range range,
 			size = target_read(target, at, units, size);
 		if (size < CHUNK_HEADER)
 			break;
+		read += size;
 		for (size_t i = 0; i < size / CHUNK_HEADER; i++, at += CHUNK_HEADER)
 			if (memcmp(&units[i], &filler, sizeof(filler)) != 0)
 				return at;

@@ -57,6 +57,12 @@ class Shapes(HeapCase):
         self.check("several-heaps", "thread", "huge-pages",
                    env={"GLIBC_TUNABLES": "glibc.malloc.hugetlb=2"})
 
+    def test_arenas_that_appear_while_the_scan_is_planned(self):
+        target = self.start(harness.build("glibc_heaps.c"), "ever-more-arenas",
+                            env={"MALLOC_ARENA_MAX": "1000"})
+        for _ in range(5):
+            harness.plumber(*target.source, status=0)
+
     def test_not_yet_allocated(self):
         target = self.start(harness.build("glibc_heaps.c"), "nothing")
         if VERSION == "2.12" and not harness.LIBC_STATIC:

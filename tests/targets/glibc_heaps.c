@@ -324,6 +324,34 @@ static void do_nothing(void)
 {
 }
 
+static void *occupy_an_arena(void *unused)
+{
+	void *volatile block = malloc(SMALL);
+
+	while (block)
+		pause();
+	return NULL;
+}
+
+static void *start_threads_slowly(void *unused)
+{
+	for (int i = 0; i < 300; i++) {
+		pthread_t thread;
+
+		REQUIRE(pthread_create(&thread, NULL, occupy_an_arena, NULL) == 0);
+		usleep(1000);
+	}
+	return occupy_an_arena(NULL);
+}
+
+/* The ring keeps leading to arenas that are newer than any list of mappings. */
+static void ever_more_arenas(void)
+{
+	pthread_t thread;
+
+	REQUIRE(pthread_create(&thread, NULL, start_threads_slowly, NULL) == 0);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct scenario scenarios[] = {
@@ -345,6 +373,7 @@ int main(int argc, char **argv)
 		{ "protected", partly_protected },
 		{ "aligned-and-remapped", aligned_and_remapped },
 		{ "often-remapped", often_remapped },
+		{ "ever-more-arenas", ever_more_arenas },
 	};
 
 	scenario_run(argv, scenarios, COUNT_OF(scenarios), obey);
