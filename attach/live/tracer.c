@@ -49,11 +49,14 @@ static void note_stop(struct slot *slot, int status)
 {
 	const bool for_signal = status >> 8 != PTRACE_EVENT_STOP;
 
+	/* It has been killed since, or is between two stops. Either way it will report again. */
+	take_registers(&slot->thread);
+	if (!slot->thread.has_registers)
+		return;
 	slot->state = SLOT_STOPPED;
 	slot->fresh = true;
 	slot->signal = for_signal ? status : 0;
 	slot->job_stopped = !for_signal && (status & 0xff) != SIGTRAP;
-	take_registers(&slot->thread);
 	/* At once, so that it holds however we end. A real SIGSTOP keeps its EINTR. */
 	if (!slot->job_stopped)
 		restart_interrupted_call(&slot->thread);
