@@ -199,13 +199,15 @@ static bool is_libc(const char *path)
 	return starts_with(base_name(path), "libc.so") || starts_with(base_name(path), "libc-2.");
 }
 
-/* Apart from the loader's functions, malloc's are all that libc lets another module supply. */
+/* Apart from the loader's and libpthread's, malloc's functions are all that libc takes from others.
+ */
 bool linkage_serves_libc(struct plumber_target *target, const struct module *module)
 {
 	uint64_t got[(GOT_SIZE + LAZY_GOT_SIZE) / WORD] = { 0 };
 	size_t bindings = 0;
 
-	if (is_libc(module->path) || starts_with(base_name(module->path), "ld-"))
+	if (is_libc(module->path) || starts_with(base_name(module->path), "ld-") ||
+	    starts_with(base_name(module->path), "libpthread"))
 		return false;
 	vec_for_each(mapping, &target->mappings) {
 		if ((mapping->flags & MAPPING_WRITE) && is_libc(mapping->path)) {

@@ -1,5 +1,7 @@
 """`owners` says who holds the memory, and `why` how one block is reached."""
 
+import unittest
+
 import harness
 
 
@@ -13,6 +15,7 @@ def by_roots(report):
 
 
 class Owners(harness.TestCase):
+    @unittest.skipIf(harness.LIBC_STATIC, "the static builds are stripped of the names")
     def test_each_kind_of_root_holds_its_own_and_the_total_is_what_is_reached(self):
         target = self.start(harness.build("owners.c"))
         for source in (target.source, self.snapshot(target)):
