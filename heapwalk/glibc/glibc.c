@@ -41,6 +41,20 @@ static void glibc_free(void *state)
 	free(glibc);
 }
 
+/* malloc's code is found through the arena's address, so that should be right before the hold. */
+static struct plumber_error *confirm_layout(struct glibc *glibc)
+{
+	struct plumber_target *target = glibc->target;
+	struct workload unused;
+
+	for (int tries = 0; tries < 3 && glibc->provisional && !glibc->dormant && target->ops->hold;
+	     tries++) {
+		TRY(target->ops->measure(target, &unused)); /* which lists the mappings afresh */
+		locate_again(glibc);
+	}
+	return NULL;
+}
+
 static struct plumber_error *detect(struct heap *heap, void **state)
 {
 	AUTO_FREE struct glibc *glibc = malloc(sizeof(*glibc));
@@ -51,6 +65,7 @@ static struct plumber_error *detect(struct heap *heap, void **state)
 	TRY(locate_main_arena(glibc));
 	if (!glibc->layout)
 		return NULL;
+	TRY(confirm_layout(glibc));
 	TRY(busy_find_code(glibc));
 	*state = TAKE(glibc);
 	return NULL;

@@ -202,4 +202,5 @@ void locate_again(struct glibc *glibc)
 	glibc->main_arena = best.address;
 	glibc->layout = best.layout;
 	glibc->dormant = best.match == MATCH_DORMANT;
+	glibc->provisional = best.match != MATCH;
 }
