@@ -1,9 +1,8 @@
 /*
  * One thread waits for good in each blocking call, and counts the times that the call returns.
  * Commands: "count" states the counts, and "signal" sends every thread a handled signal.
- * The scenario "crowd" has many threads in epoll_wait instead. With the option "forks", one
- * thread among them keeps starting children, whose SIGCHLD is ignored. Two such threads could
- * wake each other between the calls that seize them, which plumber(1) admits.
+ * The scenario "crowd" has many threads in epoll_wait instead. With the option "forks", some
+ * threads among them keep starting children, whose SIGCHLD is ignored.
  */
 #include <linux/futex.h>
 #include <poll.h>
@@ -158,7 +157,7 @@ static void crowd(void)
 
 	epoll = epoll_create1(0);
 	for (int i = 0; i < CROWD; i++) {
-		const bool forks = has_option("forks") && i == CROWD / 2;
+		const bool forks = has_option("forks") && i % (CROWD / 2) == 0;
 
 		REQUIRE(pthread_create(&thread, NULL, forks ? fork_children : wait_in_crowd,
 				       NULL) == 0);
