@@ -41,8 +41,11 @@ $(BUILD)/%.o: %.c | $(AFTER_SETUP)
 	@mkdir -p $(@D)
 	$(COMPILE) -fPIC -fvisibility=hidden -c $< -o $@
 
+# The assembler embeds these, which the compiler's list of dependencies does not show.
+$(BUILD)/cli/report/html/assets.o: $(wildcard cli/report/html/page/*)
+
 $(BUILD)/plumber: $(CLI_OBJECTS) $(LIB_OBJECTS)
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ -ljansson $(LIBS) -o $@
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ -ljansson -lm $(LIBS) -o $@
 
 $(BUILD)/$(SONAME): $(LIB_OBJECTS) packaging/libplumber.map
 	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(SONAME) \
@@ -70,7 +73,7 @@ clean: ## remove all that was built
 RUN_TESTS = PLUMBER_BUILD=$(abspath $(BUILD)) $(PYTHON) -B
 
 $(BUILD)/unit-tests: $(UNIT_OBJECTS) $(filter-out %/main.o,$(CLI_OBJECTS)) $(LIB_OBJECTS)
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ $$(pkg-config --libs check) -ljansson $(LIBS) -o $@
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ $$(pkg-config --libs check) -ljansson -lm $(LIBS) -o $@
 
 test-programs: all $(BUILD)/unit-tests
 

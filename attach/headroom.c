@@ -113,3 +113,12 @@ uint64_t headroom_bytes(void)
 
 	return headroom_under(root);
 }
+
+struct cgroup_memory host_memory(void)
+{
+	AUTO_FREE char *text = read_text(AT_FDCWD, "/proc/meminfo");
+	const uint64_t total = text ? text_number(text, "MemTotal:", 10) * KIB : 0;
+	const uint64_t available = text ? text_number(text, "MemAvailable:", 10) * KIB : 0;
+
+	return (struct cgroup_memory){ total, total - min_u64(available, total) };
+}

@@ -13,6 +13,8 @@ struct cgroup_memory {
 	uint64_t used;	/* by all its processes, less the file pages that are first to go */
 };
 
+/* The same two figures for the host as a whole. */
+struct cgroup_memory host_memory(void);
 /* Of the cgroups above the process whose /proc directory is given, the nearest to its limit. */
 struct cgroup_memory cgroup_memory_of(int process_dir);
 /* The same, from the text of its cgroup file and a stand-in for the root directory. */

@@ -67,7 +67,9 @@ struct plumber_target {
 	char *exe;	/* NULL if unknown */
 	char *host;	/* likewise */
 	time_t started; /* 0 if unknown */
-	u64_vec auxv;	/* type and value in turn */
+	/* Tells this run of the program from every other, whatever its pid. 0 if unknown. */
+	uint64_t instance;
+	u64_vec auxv; /* type and value in turn */
 	mapping_vec mappings;
 	module_vec modules;
 	char *root;		 /* its root directory as seen from here, or NULL for our own */

@@ -18,6 +18,7 @@ static struct plumber_error *run(const struct options *options, enum exit_status
 	struct scan_options scan_options = options->scan;
 
 	scan_options.locate_damage = true;
+	TRY(job_open_output(&job));
 	TRY(job_scan(&job, scan_options));
 	if (options->json)
 		TRY(json_print_check(&job));

@@ -256,11 +256,3 @@ struct plumber_error *diagnose(const struct job *job, struct findings *findings)
 	suggest(next, &facts, trouble);
 	return fflush(message) == 0 && fflush(next) == 0 ? NULL : error_no_memory();
 }
-
-void findings_free(struct findings *findings)
-{
-	suppressions_free(&findings->suppressions);
-	census_free(&findings->census);
-	free(findings->diagnosis.message);
-	free(findings->diagnosis.next);
-}

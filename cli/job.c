@@ -52,6 +52,13 @@ static struct plumber_error *open_output(struct job *job)
 	return job->out ? NULL : error_writing(options->output, errno);
 }
 
+struct plumber_error *job_open_output(struct job *job)
+{
+	TRY(open_output(job));
+	job->color = wants_color(job->options, job->out);
+	return NULL;
+}
+
 static void print_costs(const struct plumber_scan *scan)
 {
 	static const char *const stage_names[STAGES] = {
@@ -73,9 +80,6 @@ struct plumber_error *job_scan(struct job *job, struct scan_options scan_options
 {
 	const struct options *options = job->options;
 	CLEANUP(meter_stop) struct meter meter = { 0 };
-
-	TRY(open_output(job));
-	job->color = wants_color(options, job->out);
 
 	meter_start(&meter, options);
 	scan_options.progress = &meter.progress;

@@ -18,7 +18,8 @@ struct job {
 struct plumber_error *open_target(const struct options *options, struct progress *progress,
 				  struct plumber_target **target);
 
-/* The output is opened first, so that no service is stopped for a report that cannot be kept. */
+/* This comes first, so that no service is stopped for a report that cannot be kept. */
+struct plumber_error *job_open_output(struct job *job);
 struct plumber_error *job_scan(struct job *job, struct scan_options scan_options);
 /* Sees the report safely written. */
 struct plumber_error *job_deliver(struct job *job);

@@ -1,7 +1,8 @@
 /* plumber leaks */
 #include "cli/report/leaks.h"
-#include "attach/base/clock.h"
-#include "attach/base/units.h"
+
+/* Types and owners take several times as long as the scan, which is then worth asking for. */
+#define QUICK_BREAKDOWN_BLOCKS 1000000
 
 static enum exit_status status_of(const struct job *job, const struct suppressions *suppressions)
 {
@@ -20,29 +21,23 @@ static struct plumber_error *report(const struct job *job, struct findings *find
 		return NULL;
 	}
 
-	const uint64_t start = clock_now();
-	TRY(census_take(job->scan, LEAKED_GROUPS_SHOWN, &findings->census));
-	if (job->options->verbose)
-		fprintf(stderr, "plumber: census %s\n", duration_text(clock_now() - start).text);
-	TRY(diagnose(job, findings));
-	if (job->options->json)
-		return json_print_leaks(job, findings);
-	text_print_leaks(job, findings);
-	return NULL;
+	TRY(findings_diagnose(job, findings));
+	if (!job->options->json) {
+		text_print_leaks(job, findings);
+		return NULL;
+	}
+	if (job->options->full || job->scan->heap.cells.count <= QUICK_BREAKDOWN_BLOCKS)
+		TRY(findings_break_down(job, BREAKDOWN_SHOWN, findings));
+	return json_print_leaks(job, findings);
 }
 
 static struct plumber_error *run(const struct options *options, enum exit_status *status)
 {
 	CLEANUP(job_close) struct job job = JOB_INIT(options);
 	CLEANUP(findings_free) struct findings findings = { 0 };
-	struct scan_options scan_options = options->scan;
 
-	if (options->suppressions)
-		TRY(suppressions_read(options->suppressions, &findings.suppressions));
-	vec_for_each(rule, &findings.suppressions.rules)
-		scan_options.name_every_group |= rule->pattern != NULL;
-	TRY(job_scan(&job, scan_options));
-	suppressions_apply(&findings.suppressions, job.scan);
+	TRY(job_open_output(&job));
+	TRY(findings_scan(&job, &findings));
 	TRY(report(&job, &findings));
 	*status = status_of(&job, &findings.suppressions);
 	return job_deliver(&job);

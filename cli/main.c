@@ -31,7 +31,7 @@ static struct plumber_error *run(const struct options *options, enum exit_status
 		return options->command->run(options, status);
 	}
 	if (options->help)
-		options_print_help(stdout);
+		options_print_help(stdout, options->command);
 	else
 		fputs("plumber " PLUMBER_VERSION "\n", stdout);
 	return fflush(stdout) == 0 ? NULL : error_writing("standard output", errno);
@@ -40,7 +40,7 @@ static struct plumber_error *run(const struct options *options, enum exit_status
 int main(int argc, char **argv)
 {
 	enum exit_status status = EXIT_CLEAN;
-	struct options options;
+	CLEANUP(options_free) struct options options = { 0 };
 
 	/* Past a file size limit, fail with a message as on a full disk. */
 	signal(SIGXFSZ, SIG_IGN);

@@ -6,6 +6,7 @@ static struct plumber_error *run(const struct options *options, enum exit_status
 	CLEANUP(job_close) struct job job = JOB_INIT(options);
 	AUTO_VEC arena_account_vec arenas = { 0 };
 
+	TRY(job_open_output(&job));
 	TRY(job_scan(&job, options->scan));
 	TRY(account_arenas(job.scan, &arenas));
 	if (options->json)

@@ -1,210 +1,34 @@
-#include "cli/options.h"
-
 #include <getopt.h>
 #include <limits.h>
 
-#include "attach/base/workers.h"
+#include "cli/option_table.h"
 #include "cli/parse.h"
 
 #define SEE_HELP "; see plumber --help"
-#define MARKING (COMMAND_LEAKS | COMMAND_MEMORY | COMMAND_OWNERS | COMMAND_TYPES | COMMAND_WHY)
-#define SCANNING (MARKING | COMMAND_CHECK)
-#define EVERY (SCANNING | COMMAND_SNAPSHOT)
+/* getopt's key for a long option without a letter is this plus its place in the table. */
+#define LONG_KEY (UCHAR_MAX + 1)
 
-static const struct command *const commands[] = { &leaks_command,   &memory_command,
-						  &owners_command,  &types_command,
-						  &why_command,	    &check_command,
-						  &snapshot_command };
-
-/* Those without a short form are numbered past the characters. */
-enum {
-	OPTION_SYSROOT = UCHAR_MAX + 1,
-	OPTION_JSON,
-	OPTION_ALL,
-	OPTION_DUMP_BLOCKS,
-	OPTION_CONTENTS,
-	OPTION_NO_CONTENTS,
-	OPTION_STRICT,
-	OPTION_UNALIGNED,
-	OPTION_ROOTS,
-	OPTION_FAIL_OVER,
-	OPTION_SUPPRESSIONS,
-	OPTION_TYPE,
-	OPTION_DEBUG_DIR,
-	OPTION_DEBUGINFOD,
-	OPTION_MAX_PAUSE,
-	OPTION_MAX_MEMORY,
-	OPTION_CAPTURE,
-	OPTION_PROGRESS,
-	OPTION_COLOR,
-	OPTION_VERSION,
+const struct command *const commands[] = {
+	&leaks_command,	  &memory_command, &owners_command,   &types_command,
+	&why_command,	  &check_command,  &snapshot_command, &sample_command,
+	&history_command, &diff_command,   &report_command,   NULL,
 };
 
-static const struct option_spec {
-	int key;
-	unsigned commands;
-	const char *name;
-	const char *value;    /* its placeholder, if it takes one */
-	const char *expected; /* for when that is wrong */
-	const char *help;
-} specs[] = {
-	{ 'p', EVERY, "pid", "PID", "a process id", "the running process to scan" },
-	{ 'c', EVERY, "core", "CORE", "a file", "the core to scan, plain or compressed" },
-	{ 'e', EVERY, "exe", "EXE", "a file", "the core's executable, if it has moved" },
-	{ OPTION_SYSROOT, EVERY, "sysroot", "DIR", "a directory", "where the core's binaries are" },
-	{ 'o', EVERY, "output", "FILE", "a file", "write to FILE, whole or not at all" },
-	{ OPTION_JSON, EVERY, "json", NULL, NULL, "print one JSON object" },
-	{ OPTION_ALL, MARKING, "all", NULL, NULL, "show everything, not only the largest" },
-	{ OPTION_DUMP_BLOCKS, COMMAND_LEAKS, "dump-blocks", NULL, NULL,
-	  "list only the address, size and state of each block" },
-	{ OPTION_CONTENTS, SCANNING, "contents", NULL, NULL, "include heap contents in JSON" },
-	{ OPTION_NO_CONTENTS, SCANNING, "no-contents", NULL, NULL,
-	  "leave heap contents out of the text" },
-	{ OPTION_STRICT, MARKING, "strict", NULL, NULL, "let no interior pointer count in full" },
-	{ OPTION_UNALIGNED, MARKING, "unaligned", NULL, NULL,
-	  "find pointers in packed structs too (slower)" },
-	{ OPTION_ROOTS, MARKING, "roots", "LIST",
-	  "some of static,stack,register,tls,mapping,kernel", "use only these kinds of root" },
-	{ OPTION_FAIL_OVER, COMMAND_LEAKS, "fail-over", "SIZE", "a size such as 64K or 10M",
-	  "exit with 1 only if more than SIZE has leaked" },
-	{ OPTION_SUPPRESSIONS, COMMAND_LEAKS, "suppressions", "FILE", "a file",
-	  "leave out the leaks that FILE lists" },
-	{ OPTION_TYPE, COMMAND_TYPES, "type", "NAME", "the name of a type",
-	  "list the blocks of one type" },
-	{ OPTION_DEBUG_DIR, SCANNING, "debug-dir", "DIR", "directories, with colons between",
-	  "look for debug files here too" },
-	{ OPTION_DEBUGINFOD, SCANNING, "debuginfod", NULL, NULL,
-	  "fetch debug files from DEBUGINFOD_URLS" },
-	{ OPTION_MAX_PAUSE, EVERY, "max-pause", "DURATION",
-	  "a duration above 0, such as 500ms or 10s", "never stop the target for longer (3s)" },
-	{ OPTION_MAX_MEMORY, EVERY, "max-memory", "SIZE", "a size above 0, such as 512M or 2G",
-	  "never use more memory (half of what is free)" },
-	{ OPTION_CAPTURE, EVERY, "capture", "HOW", "stop", "how to hold the target: stop" },
-	{ 'j', EVERY, "jobs", "N", "a number from 1 to 64", "use N threads (the cores, up to 8)" },
-	{ OPTION_PROGRESS, EVERY, "progress", NULL, NULL, "show progress even without a terminal" },
-	{ 'v', EVERY, "verbose", NULL, NULL, "say where the time and the memory went" },
-	{ OPTION_COLOR, EVERY, "color", "WHEN", "auto, always or never", "auto, always or never" },
-	{ 'h', EVERY, "help", NULL, NULL, "show this help" },
-	{ OPTION_VERSION, EVERY, "version", NULL, NULL, "show the version" },
+/* How often each option was given. Of those that share a name, the first counts for all. */
+struct given {
+	unsigned times[OPTION_LIMIT];
 };
 
-void options_print_help(FILE *out)
+static int key_of(const struct option_spec *spec)
 {
-	fputs("Usage: plumber [COMMAND] -p PID [OPTION...]\n"
-	      "       plumber [COMMAND] -c CORE [-e EXE] [--sysroot DIR] [OPTION...]\n"
-	      "       plumber BINFILE PID|COREFILE\n"
-	      "Find the memory leaks of a running process, or of its core.\n\nCommands:\n",
-	      out);
-	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
-		const int width =
-			fprintf(out, "  %s %s", commands[i]->name, commands[i]->operand ?: "");
-
-		fprintf(out, "%*s%s\n", 14 - width, "", commands[i]->summary);
-	}
-	fputs("\nOptions:\n", out);
-	for (const struct option_spec *spec = specs; spec < specs + ARRAY_SIZE(specs); spec++) {
-		int width = spec->key <= UCHAR_MAX ? fprintf(out, "  -%c, ", spec->key)
-						   : fprintf(out, "      ");
-
-		width += fprintf(out, "--%s %s", spec->name, spec->value ?: "");
-		fprintf(out, "%*s%s\n", 28 - width, "", spec->help);
-	}
-	fputs("\nExit status: 0 nothing to act on, 1 found, 2 no result, 3 incomplete.\n"
-	      "The manual is plumber(1).\n",
-	      out);
-}
-
-static bool parse_choice(const char *text, enum choice *choice)
-{
-	static const char *const names[] = {
-		[CHOICE_AUTO] = "auto", [CHOICE_ALWAYS] = "always", [CHOICE_NEVER] = "never"
-	};
-
-	for (*choice = CHOICE_AUTO; *choice <= CHOICE_NEVER; (*choice)++)
-		if (strcmp(text, names[*choice]) == 0)
-			return true;
-	return false;
-}
-
-static bool parse_pid(const char *text, pid_t *pid)
-{
-	uint64_t number;
-	const bool valid = parse_count(text, INT_MAX, &number);
-
-	*pid = (pid_t)number;
-	return valid;
-}
-
-static bool set_value(struct options *options, int key, const char *value)
-{
-	struct plumber_scan_options *scan = &options->scan.public;
-	uint64_t jobs;
-
-	switch (key) {
-	case 'p':
-		return parse_pid(value, &options->pid);
-	case 'c':
-		return *(options->core = value);
-	case 'e':
-		return *(options->exe = value);
-	case OPTION_SYSROOT:
-		return *(options->sysroot = value);
-	case OPTION_SUPPRESSIONS:
-		return *(options->suppressions = value);
-	case OPTION_TYPE:
-		return *(options->type = value);
-	case OPTION_DEBUG_DIR:
-		return *(options->debug_dirs = value);
-	case 'o':
-		options->output = strcmp(value, "-") == 0 ? NULL : value;
-		return *value;
-	case OPTION_ROOTS:
-		options->roots_text = value;
-		return parse_roots(value, &scan->roots);
-	case OPTION_FAIL_OVER:
-		return parse_size(value, &options->fail_over);
-	case OPTION_MAX_PAUSE:
-		options->max_pause_text = value;
-		return parse_duration(value, &scan->max_pause_ns) && scan->max_pause_ns;
-	case OPTION_MAX_MEMORY:
-		options->max_memory_text = value;
-		return parse_size(value, &scan->max_memory) && scan->max_memory;
-	case OPTION_CAPTURE:
-		return strcmp(value, "stop") == 0;
-	case OPTION_COLOR:
-		return parse_choice(value, &options->color);
-	default:
-		if (!parse_count(value, MAX_WORKERS, &jobs))
-			return false;
-		scan->jobs = (uint32_t)jobs;
-		return true;
-	}
-}
-
-static void set_flag(struct options *options, int key)
-{
-	options->json |= key == OPTION_JSON;
-	options->all |= key == OPTION_ALL;
-	options->dump_blocks |= key == OPTION_DUMP_BLOCKS;
-	options->debuginfod |= key == OPTION_DEBUGINFOD;
-	options->verbose |= key == 'v';
-	options->help |= key == 'h';
-	options->version |= key == OPTION_VERSION;
-	if (key == OPTION_CONTENTS || key == OPTION_NO_CONTENTS)
-		options->contents = key == OPTION_CONTENTS ? CHOICE_ALWAYS : CHOICE_NEVER;
-	else if (key == OPTION_STRICT)
-		options->scan.public.flags |= PLUMBER_SCAN_STRICT;
-	else if (key == OPTION_UNALIGNED)
-		options->scan.public.flags |= PLUMBER_SCAN_UNALIGNED;
-	else if (key == OPTION_PROGRESS)
-		options->progress = CHOICE_ALWAYS;
+	return spec->letter ?: LONG_KEY + (int)(spec - option_specs);
 }
 
 static const struct option_spec *find_spec(int key)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(specs); i++)
-		if (specs[i].key == key)
-			return &specs[i];
+	for (size_t i = 0; i < option_count; i++)
+		if (key_of(&option_specs[i]) == key)
+			return &option_specs[i];
 	return NULL;
 }
 
@@ -214,7 +38,8 @@ static bool spelt_out(const char *argument, const struct option_spec *spec)
 	return !starts_with(argument, "--") || strcspn(argument + 2, "=") == strlen(spec->name);
 }
 
-static struct plumber_error *take_option(struct options *options, int key, char **argv, bool *given)
+static struct plumber_error *take_option(struct options *options, int key, char **argv,
+					 struct given *given)
 {
 	const bool separate_value = optarg && optarg == argv[optind - 1];
 	const char *argument = argv[optind - 1 - separate_value];
@@ -222,38 +47,35 @@ static struct plumber_error *take_option(struct options *options, int key, char 
 
 	if (!spec && optopt && optopt <= UCHAR_MAX && !find_spec(optopt))
 		return error_new(ERROR_USAGE, "there is no option -%c" SEE_HELP, optopt);
-	if (!spec || (spec->key > UCHAR_MAX && !spelt_out(argument, spec)))
+	if (!spec || (!spec->letter && !spelt_out(argument, spec)))
 		return error_new(ERROR_USAGE, "there is no option %s" SEE_HELP, argument);
 	if (key == ':')
-		return error_new(ERROR_USAGE, "%s needs %s" SEE_HELP, argument, spec->expected);
-	if ((key == 'p' || key == 'c') && given[spec - specs])
-		return error_new(ERROR_USAGE, "--%s is given twice; scan one target at a time",
-				 spec->name);
+		return error_new(ERROR_USAGE, "%s needs %s" SEE_HELP, argument,
+				 spec->value.expected);
 
-	given[spec - specs] = true;
-	if (!optarg)
-		set_flag(options, key);
-	else if (!set_value(options, key, optarg))
-		return error_new(ERROR_USAGE, "--%s needs %s, not '%s'" SEE_HELP, spec->name,
-				 spec->expected, optarg);
-	return NULL;
+	given->times[spec - option_specs]++;
+	if (spec->value.take(optarg, (char *)options + spec->field))
+		return NULL;
+	return error_new(ERROR_USAGE, "--%s needs %s, not '%s'" SEE_HELP, spec->name,
+			 spec->value.expected, optarg);
 }
 
 static struct plumber_error *take_options(int argc, char **argv, struct options *options,
-					  bool *given)
+					  struct given *given)
 {
-	struct option long_options[ARRAY_SIZE(specs) + 1] = { 0 };
-	char short_options[2 * ARRAY_SIZE(specs) + 2] = ":";
+	struct option long_options[OPTION_LIMIT + 1] = { 0 };
+	char short_options[2 * OPTION_LIMIT + 2] = ":";
 	char *end = short_options + 1;
 	struct plumber_error *first_error = NULL;
 
-	for (size_t i = 0; i < ARRAY_SIZE(specs); i++) {
-		long_options[i] =
-			(struct option){ specs[i].name, !!specs[i].value, NULL, specs[i].key };
-		if (specs[i].key > UCHAR_MAX)
-			continue;
-		*end++ = (char)specs[i].key;
-		if (specs[i].value)
+	for (size_t i = 0; i < option_count; i++) {
+		const struct option_spec *spec = &option_specs[i];
+
+		long_options[i] = (struct option){ spec->name, !!spec->value.placeholder, NULL,
+						   key_of(spec) };
+		if (spec->letter)
+			*end++ = spec->letter;
+		if (spec->letter && spec->value.placeholder)
 			*end++ = ':';
 	}
 
@@ -270,32 +92,37 @@ static struct plumber_error *take_options(int argc, char **argv, struct options 
 	return first_error;
 }
 
-static struct plumber_error *take_command_operands(int count, char **operands,
-						   struct options *options)
+static void take_command(char **words, size_t count, struct options *options)
+{
+	for (const struct command *const *each = commands; count && *each; each++)
+		if (strcmp(words[0], (*each)->name) == 0)
+			options->command = *each;
+	options->operands = words + !!options->command;
+	options->operand_count = count - !!options->command;
+}
+
+static struct plumber_error *check_operands(const struct options *options)
 {
 	const struct command *command = options->command;
-	const int allowed = command->operand != NULL;
 
-	if (count > allowed)
-		return error_new(ERROR_USAGE,
-				 "%s takes no operand such as '%s'; name the target with -p or -c",
-				 command->name, operands[allowed]);
-	if (!count && allowed && command->operand[0] != '[')
+	if (options->operand_count > command->most_operands)
+		return error_new(ERROR_USAGE, "%s takes no %soperand such as '%s'; %s",
+				 command->name, command->most_operands ? "further " : "",
+				 options->operands[command->most_operands],
+				 command->finds_own_target ? "see plumber --help"
+							   : "name the target with -p or -c");
+	if (options->operand_count < command->least_operands)
 		return error_new(ERROR_USAGE, "%s needs its %s" SEE_HELP, command->name,
-				 command->operand);
-	options->operand = count ? operands[0] : NULL;
+				 command->operands);
 	return NULL;
 }
 
-static struct plumber_error *take_operands(int count, char **operands, struct options *options)
+/* With no command, the operands are Devel::Plumber's. */
+static struct plumber_error *take_classic_operands(struct options *options)
 {
 	const bool has_target = options->pid || options->core;
-
-	for (size_t i = 0; count && !options->command && i < ARRAY_SIZE(commands); i++)
-		if (strcmp(operands[0], commands[i]->name) == 0)
-			options->command = commands[i];
-	if (options->command)
-		return take_command_operands(count - 1, operands + 1, options);
+	const size_t count = options->operand_count;
+	char **operands = options->operands;
 
 	options->command = &leaks_command;
 	if (!count)
@@ -316,13 +143,35 @@ static struct plumber_error *take_operands(int count, char **operands, struct op
 	return NULL;
 }
 
-static struct plumber_error *check_together(const struct options *options, const bool *given)
+static bool applies(const char *name, const struct command *command)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(specs); i++)
-		if (given[i] && !(specs[i].commands & options->command->id))
+	for (size_t i = 0; i < option_count; i++)
+		if (option_specs[i].commands & command->id &&
+		    strcmp(option_specs[i].name, name) == 0)
+			return true;
+	return false;
+}
+
+static struct plumber_error *check_given(const struct command *command, const struct given *given)
+{
+	for (size_t i = 0; i < option_count; i++) {
+		const struct option_spec *spec = &option_specs[i];
+
+		if (given->times[i] && !applies(spec->name, command))
 			return error_new(ERROR_USAGE, "--%s does not apply to %s" SEE_HELP,
-					 specs[i].name, options->command->name);
-	if (!options->pid && !options->core)
+					 spec->name, command->name);
+		if (given->times[i] > 1 && (spec->letter == 'p' || spec->letter == 'c') &&
+		    command->id != COMMAND_SAMPLE)
+			return error_new(ERROR_USAGE,
+					 "--%s is given twice; scan one target at a time",
+					 spec->name);
+	}
+	return NULL;
+}
+
+static struct plumber_error *check_together(const struct options *options)
+{
+	if (!options->pid && !options->core && !options->command->finds_own_target)
 		return error_new(ERROR_USAGE,
 				 "no target; give -p PID or -c CORE, or see plumber --help");
 	if (options->pid && options->core)
@@ -339,12 +188,19 @@ static struct plumber_error *check_together(const struct options *options, const
 
 struct plumber_error *options_parse(int argc, char **argv, struct options *options)
 {
-	bool given[ARRAY_SIZE(specs)] = { false };
+	struct given given = { { 0 } };
 
 	*options = (struct options){ 0 };
-	TRY(take_options(argc, argv, options, given));
+	TRY(take_options(argc, argv, options, &given));
+	take_command(argv + optind, (size_t)(argc - optind), options);
 	if (options->help || options->version)
 		return NULL;
-	TRY(take_operands(argc - optind, argv + optind, options));
-	return check_together(options, given);
+	TRY(options->command ? check_operands(options) : take_classic_operands(options));
+	TRY(check_given(options->command, &given));
+	return check_together(options);
+}
+
+void options_free(struct options *options)
+{
+	vec_free(&options->selectors);
 }

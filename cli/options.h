@@ -25,11 +25,33 @@ enum command_id {
 	COMMAND_OWNERS = 1 << 4,
 	COMMAND_TYPES = 1 << 5,
 	COMMAND_WHY = 1 << 6,
+	COMMAND_SAMPLE = 1 << 7,
+	COMMAND_HISTORY = 1 << 8,
+	COMMAND_DIFF = 1 << 9,
+	COMMAND_REPORT = 1 << 10,
+};
+
+/* One way of naming the processes of a service. */
+struct selector {
+	enum selector_kind {
+		SELECT_PID,
+		SELECT_PIDFILE,
+		SELECT_NAME,
+		SELECT_CGROUP,
+		SELECT_UNIT,
+	} kind;
+	const char *text;
+};
+
+struct rate {
+	uint64_t bytes;
+	uint64_t ns; /* 0 if there is no rate */
 };
 
 struct options {
 	const struct command *command;
-	const char *operand; /* the command's own, or NULL */
+	char **operands; /* the command's own, with a NULL after them */
+	size_t operand_count;
 	bool help, version;
 
 	pid_t pid;
@@ -44,32 +66,48 @@ struct options {
 	bool json, verbose;
 	enum choice color, progress, contents;
 
-	bool all, dump_blocks;
+	bool all, full, dump_blocks;
 	const char *suppressions, *type;
 	uint64_t fail_over;
+	bool has_fail_over;
 	bool classic; /* Devel::Plumber's form */
+
+	VEC(struct selector) selectors;
+	const char *service, *history, *prometheus, *lock;
+	uint64_t top;
+	uint64_t every_ns;
+	struct rate fail_growth;
+	time_t since, until; /* 0 for no bound */
+	uint64_t limit;
 };
 
 struct command {
 	const char *name;
 	enum command_id id;
-	const char *operand; /* its placeholder, in brackets if optional; NULL if there is none */
+	const char *operands; /* their placeholders; NULL if there are none */
+	size_t least_operands, most_operands;
+	bool finds_own_target; /* and so can do without -p and -c */
 	const char *summary;
 	struct plumber_error *(*run)(const struct options *options, enum exit_status *status);
 };
 
 extern const struct command leaks_command, memory_command, owners_command, types_command,
-	why_command, check_command, snapshot_command;
+	why_command, check_command, snapshot_command, sample_command, history_command, diff_command,
+	report_command;
+/* With a NULL after the last. */
+extern const struct command *const commands[];
 
 /* Even when it fails, options->json says how to report that. */
 struct plumber_error *options_parse(int argc, char **argv, struct options *options);
-void options_print_help(FILE *out);
+void options_free(struct options *options);
+/* For one command, or with NULL for plumber as a whole. */
+void options_print_help(FILE *out, const struct command *command);
 
-/* Text shows what the heap holds unless told not to. JSON travels further, so it must be told to.
- */
+/* Text shows what the heap holds unless told not to. What travels further must be told to. */
 static inline bool options_show_contents(const struct options *options)
 {
 	if (options->contents == CHOICE_AUTO)
-		return !options->json;
+		return !options->json &&
+		       !(options->command->id & (COMMAND_SAMPLE | COMMAND_DIFF | COMMAND_REPORT));
 	return options->contents == CHOICE_ALWAYS;
 }

@@ -12,10 +12,11 @@ static struct plumber_error *run(const struct options *options, enum exit_status
 	CLEANUP(owners_free) struct owners owners = { 0 };
 	uint64_t count = DEFAULT_COUNT;
 
-	if (options->operand && !parse_count(options->operand, COUNT_LIMIT, &count))
+	if (options->operand_count && !parse_count(options->operands[0], COUNT_LIMIT, &count))
 		return error_new(ERROR_USAGE,
 				 "'%s' is not a number of owners; give one from 1 to %d",
-				 options->operand, COUNT_LIMIT);
+				 options->operands[0], COUNT_LIMIT);
+	TRY(job_open_output(&job));
 	TRY(job_scan(&job, options->scan));
 	TRY(owners_find(job.scan, count, &owners));
 	if (options->json)
@@ -29,7 +30,8 @@ static struct plumber_error *run(const struct options *options, enum exit_status
 const struct command owners_command = {
 	.name = "owners",
 	.id = COMMAND_OWNERS,
-	.operand = "[N]",
+	.operands = "[N]",
+	.most_operands = 1,
 	.summary = "show the variables and frames that hold the most memory",
 	.run = run,
 };

@@ -6,6 +6,7 @@ static struct plumber_error *run(const struct options *options, enum exit_status
 	CLEANUP(job_close) struct job job = JOB_INIT(options);
 	CLEANUP(inventory_free) struct inventory inventory = { 0 };
 
+	TRY(job_open_output(&job));
 	TRY(job_scan(&job, options->scan));
 	TRY(inventory_take(job.scan, &inventory));
 	TRY((options->json ? json_print_types : text_print_types)(&job, &inventory));

@@ -8,6 +8,7 @@
 
 #include "attach/base/clock.h"
 #include "attach/base/file.h"
+#include "attach/base/map.h"
 #include "attach/live/access.h"
 #include "attach/live/pagemap.h"
 
@@ -91,6 +92,17 @@ static struct plumber_error *read_auxv(struct process *process)
 	return NULL;
 }
 
+/* `started` shifts when the clock is set, and an exec changes nothing but the auxiliary vector. */
+static uint64_t instance_of(const struct plumber_target *target, const struct task_stat *stat)
+{
+	AUTO_FREE char *boot = read_text(AT_FDCWD, "/proc/sys/kernel/random/boot_id");
+	uint64_t hash = mix_u64(hash_text(boot ?: "") ^ stat->start_ticks) ^ (uint64_t)target->pid;
+
+	vec_for_each(word, &target->auxv)
+		hash = mix_u64(hash) ^ *word;
+	return mix_u64(hash);
+}
+
 static void read_identity(struct process *process, const struct task_stat *stat)
 {
 	struct plumber_target *target = &process->target;
@@ -102,6 +114,7 @@ static void read_identity(struct process *process, const struct task_stat *stat)
 		target->root = NULL;
 	if (uname(&names) == 0)
 		target->host = strdup(names.nodename);
+	target->instance = instance_of(target, stat);
 	if (system)
 		target->started = (time_t)(text_number(system, "btime", 10) +
 					   stat->start_ticks / (uint64_t)sysconf(_SC_CLK_TCK));

@@ -1,5 +1,6 @@
 #include "cli/report/json.h"
 
+#include <inttypes.h>
 #include <time.h>
 
 const char *const json_state_names[PLUMBER_REACHED + 1] = {
@@ -13,6 +14,11 @@ json_t *json_total(struct plumber_total total)
 {
 	return json_pack("{so so}", "blocks", json_count(total.blocks), "bytes",
 			 json_count(total.bytes));
+}
+
+json_t *json_id(uint64_t id)
+{
+	return json_sprintf("%016" PRIx64, id);
 }
 
 json_t *json_hex(const uint8_t *bytes, size_t size)
@@ -31,9 +37,10 @@ static json_t *json_target(const struct plumber_target *target)
 {
 	const struct module *program = target_main_module(target);
 
-	return json_pack("{so si so so so so}", "host", json_text(target->host), "pid", target->pid,
-			 "started", json_time(target->started), "exe", json_text(target->exe),
-			 "build_id",
+	return json_pack("{so si so so so so so}", "host", json_text(target->host), "pid",
+			 target->pid, "started", json_time(target->started), "instance",
+			 target->instance ? json_id(target->instance) : json_null(), "exe",
+			 json_text(target->exe), "build_id",
 			 json_text(program && *program->build_id ? program->build_id : NULL),
 			 "threads", json_count(target->threads.count));
 }
@@ -50,20 +57,26 @@ static json_t *json_warnings(const warning_vec *warnings)
 	return array;
 }
 
-struct json_stream json_begin_report(const struct job *job, const char *schema)
+void json_describe_scan(struct json_stream *stream, const struct job *job)
 {
 	const struct plumber_scan *scan = job->scan;
-	struct json_stream stream = stream_begin(job->out, schema);
 
-	stream_field(&stream, "time", json_time(scan->time));
-	stream_field(&stream, "target", json_target(job->target));
+	stream_field(stream, "time", json_time(scan->time));
+	stream_field(stream, "target", json_target(job->target));
 	stream_field(
-		&stream, "scan",
+		stream, "scan",
 		json_pack("{s[s] ss so so sb so}", "allocators", heap_allocator_name(&scan->heap),
 			  "capture", job->target->ops->capture, "pause_ms",
 			  json_milliseconds(scan->pause_ns), "total_ms",
 			  json_milliseconds(scan->total_ns), "complete",
 			  plumber_scan_complete(scan), "warnings", json_warnings(&scan->warnings)));
+}
+
+struct json_stream json_begin_report(const struct job *job, const char *schema)
+{
+	struct json_stream stream = stream_begin(job->out, schema);
+
+	json_describe_scan(&stream, job);
 	return stream;
 }
 
@@ -110,11 +123,16 @@ struct plumber_error *json_print_snapshot(FILE *out, const struct plumber_target
 	return stream_end(&stream);
 }
 
+struct plumber_error *json_end_error(struct json_stream *stream, const struct plumber_error *error)
+{
+	stream_field(stream, "code", json_string(plumber_error_code(error)));
+	stream_field(stream, "message", json_text(plumber_error_message(error)));
+	return stream_end(stream);
+}
+
 void json_print_error(FILE *out, const struct plumber_error *error)
 {
 	struct json_stream stream = stream_begin(out, "plumber.error/1");
 
-	stream_field(&stream, "code", json_string(plumber_error_code(error)));
-	stream_field(&stream, "message", json_text(plumber_error_message(error)));
-	plumber_error_free(stream_end(&stream));
+	plumber_error_free(json_end_error(&stream, error));
 }

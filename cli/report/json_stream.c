@@ -8,7 +8,9 @@
 static void emit(struct json_stream *stream, json_t *value)
 {
 	if (value)
-		json_dumpf(value, stream->out, JSON_ENCODE_ANY | JSON_REAL_PRECISION(12));
+		json_dumpf(value, stream->out,
+			   JSON_ENCODE_ANY | JSON_REAL_PRECISION(12) |
+				   (stream->one_line ? JSON_COMPACT : 0));
 	else
 		stream->failed = true;
 	json_decref(value);
@@ -16,15 +18,24 @@ static void emit(struct json_stream *stream, json_t *value)
 
 static void begin_field(struct json_stream *stream, const char *key)
 {
-	fprintf(stream->out, "%s\"%s\": ", stream->fields++ ? ",\n " : "{", key);
+	fputs(!stream->fields++ ? "{" : stream->one_line ? "," : ",\n ", stream->out);
+	fprintf(stream->out, stream->one_line ? "\"%s\":" : "\"%s\": ", key);
+}
+
+static struct json_stream begin(struct json_stream stream, const char *schema)
+{
+	stream_field(&stream, "schema", json_string(schema));
+	return stream;
 }
 
 struct json_stream stream_begin(FILE *out, const char *schema)
 {
-	struct json_stream stream = { .out = out };
+	return begin((struct json_stream){ .out = out }, schema);
+}
 
-	stream_field(&stream, "schema", json_string(schema));
-	return stream;
+struct json_stream stream_begin_line(FILE *out, const char *schema)
+{
+	return begin((struct json_stream){ .out = out, .one_line = true }, schema);
 }
 
 void stream_field(struct json_stream *stream, const char *key, json_t *value)
@@ -42,7 +53,8 @@ void stream_begin_array(struct json_stream *stream, const char *key)
 
 void stream_item(struct json_stream *stream, json_t *value)
 {
-	fputs(stream->items++ ? ",\n  " : "\n  ", stream->out);
+	fputs(stream->items++ ? "," : "", stream->out);
+	fputs(stream->one_line ? "" : "\n  ", stream->out);
 	emit(stream, value);
 }
 

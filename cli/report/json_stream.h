@@ -8,10 +8,12 @@
 struct json_stream {
 	FILE *out;
 	size_t fields, items;
+	bool one_line;
 	bool failed; /* some value could not be built */
 };
 
 struct json_stream stream_begin(FILE *out, const char *schema);
+struct json_stream stream_begin_line(FILE *out, const char *schema);
 /* These take the value over. NULL is remembered as a failure. */
 void stream_field(struct json_stream *stream, const char *key, json_t *value);
 void stream_item(struct json_stream *stream, json_t *value);

@@ -1,18 +1,13 @@
-#include <inttypes.h>
-
+#include "attach/headroom.h"
 #include "cli/report/json.h"
 #include "cli/report/leaks.h"
 #include "cli/report/memory.h"
+#include "cli/report/owners.h"
 #include "leakscan/blocks.h"
 #include "leakscan/names/catalog.h"
 
 #define GROUP_CONTENTS_LIMIT 256
 #define BLOCK_CONTENTS_LIMIT (64 * KIB)
-
-static json_t *json_id(uint64_t id)
-{
-	return json_sprintf("%016" PRIx64, id);
-}
 
 static json_t *json_summary(const struct plumber_scan *scan)
 {
@@ -81,23 +76,103 @@ static json_t *json_suppressed(const struct suppressions *suppressions)
 	return json_with(json_total(suppressions->leaked), "unused", unused);
 }
 
-struct plumber_error *json_print_leaks(const struct job *job, const struct findings *findings)
+static json_t *json_limit(const struct plumber_target *target)
+{
+	const uint64_t *figures = target->content.residency.figures;
+	const bool in_cgroup = figures[FIGURE_CGROUP_LIMIT];
+	const struct cgroup_memory memory =
+		in_cgroup	    ? (struct cgroup_memory){ figures[FIGURE_CGROUP_LIMIT],
+							      figures[FIGURE_CGROUP_USED] }
+		: target->ops->hold ? host_memory()
+				    : (struct cgroup_memory){ 0 };
+
+	if (!memory.limit)
+		return json_null();
+	return json_pack("{ss so so}", "kind", in_cgroup ? "cgroup" : "host", "bytes",
+			 json_count(memory.limit), "used", json_count(memory.used));
+}
+
+/* LEAKED groups must not crowd out the MAYBE_LEAKED ones, so `top` bounds each. */
+static size_t stream_groups(struct json_stream *stream, const struct job *job, size_t top)
+{
+	size_t seen[PLUMBER_REACHED] = { 0 };
+
+	stream_begin_array(stream, "groups");
+	vec_for_each(group, &job->scan->groups->list)
+		if (seen[group->public.state]++ < top)
+			stream_item(stream, json_group(job, group));
+	stream_end_array(stream);
+	return job->scan->groups->list.count - stream->items;
+}
+
+static json_t *json_types(const struct inventory *types, size_t top)
+{
+	json_t *array = json_array();
+
+	for (size_t i = 0; i < min_u64(top, types->entries.count); i++) {
+		const struct inventory_entry *entry = &types->entries.items[i];
+
+		array = json_with_item(
+			array, json_pack("{so sb so so}", "name", json_text(entry->name), "guess",
+					 entry->guess, "blocks", json_count(entry->total.blocks),
+					 "bytes", json_count(entry->total.bytes)));
+	}
+	return array;
+}
+
+static json_t *json_owners(const struct owners *owners)
+{
+	json_t *array = json_array();
+
+	vec_for_each(holding, &owners->shown)
+		array = json_with_item(array, json_holding_brief(holding));
+	return array;
+}
+
+static void stream_findings(struct json_stream *stream, const struct job *job,
+			    const struct findings *findings, size_t top_groups, size_t top_types)
 {
 	const struct diagnosis *diagnosis = &findings->diagnosis;
-	struct json_stream stream = json_begin_report(job, "plumber.leaks/1");
+	const size_t types = findings->has_types ? findings->types.entries.count : 0;
 
-	stream_field(&stream, "summary", json_summary(job->scan));
-	stream_field(&stream, "memory", json_memory(job->scan->account));
-	stream_field(&stream, "verdict",
+	stream_field(stream, "summary", json_summary(job->scan));
+	stream_field(stream, "memory", json_memory(job->scan->account));
+	stream_field(stream, "limit", json_limit(job->target));
+	stream_field(stream, "verdict",
 		     json_pack("{ss so so so}", "code", diagnosis->code, "message",
 			       json_text(diagnosis->message), "culprit",
 			       json_text(diagnosis->culprit), "next", json_text(diagnosis->next)));
-	stream_field(&stream, "suppressed", json_suppressed(&findings->suppressions));
-	stream_begin_array(&stream, "groups");
-	vec_for_each(group, &job->scan->groups->list)
-		stream_item(&stream, json_group(job, group));
-	stream_end_array(&stream);
+	stream_field(stream, "suppressed", json_suppressed(&findings->suppressions));
 
+	const size_t omitted_groups = stream_groups(stream, job, top_groups);
+	stream_field(stream, "types",
+		     findings->has_types ? json_types(&findings->types, top_types) : json_null());
+	stream_field(stream, "owners",
+		     findings->has_owners ? json_owners(&findings->owners) : json_null());
+	stream_field(stream, "omitted",
+		     json_pack("{so so so}", "groups", json_count(omitted_groups), "types",
+			       json_count(types - min_u64(types, top_types)), "owners",
+			       json_count(findings->has_owners ? findings->owners.rest_count : 0)));
+}
+
+struct plumber_error *json_print_record(FILE *out, const struct job *job,
+					const struct findings *findings, const char *service,
+					size_t top)
+{
+	struct json_stream stream = stream_begin_line(out, "plumber.leaks/1");
+
+	json_describe_scan(&stream, job);
+	if (service)
+		stream_field(&stream, "service", json_text(service));
+	stream_findings(&stream, job, findings, top, top);
+	return stream_end(&stream);
+}
+
+struct plumber_error *json_print_leaks(const struct job *job, const struct findings *findings)
+{
+	struct json_stream stream = json_begin_report(job, "plumber.leaks/1");
+
+	stream_findings(&stream, job, findings, SIZE_MAX, BREAKDOWN_SHOWN);
 	if (job->options->all) {
 		struct block_cursor cursor = blocks_in(job->scan, LOST_STATES);
 

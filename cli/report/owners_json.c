@@ -25,17 +25,24 @@ static json_t *json_parts(const part_vec *parts, bool with_depth)
 	return array;
 }
 
-static json_t *json_holding(const struct holding *holding)
+json_t *json_holding_brief(const struct holding *holding)
 {
 	json_t *roots = json_array();
 
 	for (uint32_t i = 0; i < holding->holder_count; i++)
 		roots = json_with_item(roots, json_root(&holding->names[i]));
-	return json_pack(
-		"{so sb sb so so so so}", "roots", roots, "shared", holding->holder_count > 1,
-		"more_roots", holding->perhaps_more, "blocks", json_count(holding->total.blocks),
-		"bytes", json_count(holding->total.bytes), "holds",
-		json_parts(&holding->tree, true), "types", json_parts(&holding->types, false));
+	return json_pack("{so sb sb so so}", "roots", roots, "shared", holding->holder_count > 1,
+			 "more_roots", holding->perhaps_more, "blocks",
+			 json_count(holding->total.blocks), "bytes",
+			 json_count(holding->total.bytes));
+}
+
+json_t *json_holding(const struct holding *holding)
+{
+	json_t *object =
+		json_with(json_holding_brief(holding), "holds", json_parts(&holding->tree, true));
+
+	return json_with(object, "types", json_parts(&holding->types, false));
 }
 
 struct plumber_error *json_print_owners(const struct job *job, const struct owners *owners)

@@ -45,7 +45,7 @@ static struct block_cursor blocks_in_use(const struct job *job)
 	return blocks_in(job->scan, ANY_STATE & ~STATE_BIT(PLUMBER_FREE));
 }
 
-static void print_entry(const struct job *job, const struct entry *entry)
+static void print_entry(const struct job *job, const struct inventory_entry *entry)
 {
 	const uint64_t leaked = entry->by_state[PLUMBER_LEAKED].bytes;
 
@@ -106,7 +106,7 @@ struct plumber_error *text_print_types(const struct job *job, const struct inven
 	return job->options->type ? print_instances(job, inventory, blocks) : NULL;
 }
 
-static json_t *json_entry(const struct entry *entry)
+static json_t *json_entry(const struct inventory_entry *entry)
 {
 	json_t *object = json_pack(
 		"{so sb so so so s[o]}", "name", json_text(entry->name), "guess", entry->guess,

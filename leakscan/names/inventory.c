@@ -9,7 +9,7 @@
 /* The blocks of one DWARF type, or else of one type of the catalog. */
 struct pile {
 	uint32_t type;
-	struct entry entry;
+	struct inventory_entry entry;
 };
 
 typedef VEC(struct pile) pile_vec;
@@ -56,7 +56,7 @@ static struct plumber_error *pile_up(struct plumber_scan *scan, pile_vec *piles)
 					  .example = block.address } }));
 		}
 
-		struct entry *entry = &piles->items[position].entry;
+		struct inventory_entry *entry = &piles->items[position].entry;
 		add_total(&entry->total, (struct plumber_total){ 1, block.size });
 		add_total(&entry->by_state[block.state], (struct plumber_total){ 1, block.size });
 	}
@@ -65,7 +65,7 @@ static struct plumber_error *pile_up(struct plumber_scan *scan, pile_vec *piles)
 
 static int compare_entries(const void *left, const void *right)
 {
-	const struct entry *a = left, *b = right;
+	const struct inventory_entry *a = left, *b = right;
 
 	return compare_u64(b->total.bytes, a->total.bytes) ?: compare_u64(a->example, b->example);
 }
@@ -91,7 +91,7 @@ static struct plumber_error *name_pile(struct catalog *catalog, struct pile *pil
 
 /* The largest pile of a name comes first, and gives the entry its evidence. A guess stays apart. */
 static struct plumber_error *merge(struct inventory *inventory, struct map *positions,
-				   const struct entry *more)
+				   const struct inventory_entry *more)
 {
 	const uint64_t key = hash_text(more->name) + more->guess;
 	const uint32_t position = map_get(positions, key);
@@ -101,7 +101,7 @@ static struct plumber_error *merge(struct inventory *inventory, struct map *posi
 		return vec_push(&inventory->entries, *more);
 	}
 
-	struct entry *entry = &inventory->entries.items[position];
+	struct inventory_entry *entry = &inventory->entries.items[position];
 	add_total(&entry->total, more->total);
 	for (size_t state = 0; state < ARRAY_SIZE(entry->by_state); state++)
 		add_total(&entry->by_state[state], more->by_state[state]);

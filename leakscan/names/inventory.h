@@ -5,7 +5,7 @@
 #include "leakscan/names/catalog.h"
 
 /* The blocks in use that go by one name. Its strings are the scan's. */
-struct entry {
+struct inventory_entry {
 	const char *name, *evidence;
 	bool guess;
 	struct plumber_total total, by_state[PLUMBER_REACHED + 1];
@@ -14,7 +14,7 @@ struct entry {
 
 struct inventory {
 	struct plumber_scan *scan;
-	VEC(struct entry) entries; /* largest first */
+	VEC(struct inventory_entry) entries; /* largest first */
 };
 
 struct plumber_error *inventory_take(struct plumber_scan *scan, struct inventory *inventory);

@@ -1,0 +1,272 @@
+#include "cli/option_table.h"
+
+#include "attach/base/workers.h"
+#include "cli/parse.h"
+
+#define TOP_LIMIT 1000
+
+#define LISTING (COMMAND_LEAKS | COMMAND_MEMORY | COMMAND_OWNERS | COMMAND_TYPES | COMMAND_WHY)
+#define WATCHING (COMMAND_SAMPLE | COMMAND_DIFF | COMMAND_REPORT)
+#define MARKING (LISTING | WATCHING)
+#define SCANNING (MARKING | COMMAND_CHECK)
+#define HOLDING (SCANNING | COMMAND_SNAPSHOT)
+#define ONE_TARGET (HOLDING & ~(COMMAND_SAMPLE | COMMAND_DIFF))
+#define LOOKING_BACK (COMMAND_HISTORY | COMMAND_REPORT)
+#define EVERY (HOLDING | COMMAND_HISTORY)
+
+#define AT(member) offsetof(struct options, member)
+/* For an option that sets more than one field, whose function gets all the options. */
+#define WHOLE 0
+
+static bool take_flag(const char *text, void *field)
+{
+	return *(bool *)field = true;
+}
+
+static bool take_always(const char *text, void *field)
+{
+	*(enum choice *)field = CHOICE_ALWAYS;
+	return true;
+}
+
+static bool take_never(const char *text, void *field)
+{
+	*(enum choice *)field = CHOICE_NEVER;
+	return true;
+}
+
+static bool take_strict(const char *text, void *field)
+{
+	return *(uint64_t *)field |= PLUMBER_SCAN_STRICT;
+}
+
+static bool take_unaligned(const char *text, void *field)
+{
+	return *(uint64_t *)field |= PLUMBER_SCAN_UNALIGNED;
+}
+
+static bool take_text(const char *text, void *field)
+{
+	return *(*(const char **)field = text);
+}
+
+static bool take_output(const char *text, void *field)
+{
+	return strcmp(text, "-") == 0 ? !(*(const char **)field = NULL) : take_text(text, field);
+}
+
+static bool take_size(const char *text, void *field)
+{
+	return parse_size(text, field) && *(uint64_t *)field;
+}
+
+static bool take_duration(const char *text, void *field)
+{
+	return parse_duration(text, field) && *(uint64_t *)field;
+}
+
+static bool take_rate(const char *text, void *field)
+{
+	struct rate *rate = field;
+
+	return parse_rate(text, &rate->bytes, &rate->ns);
+}
+
+static bool take_time(const char *text, void *field)
+{
+	return parse_moment(text, time(NULL), field);
+}
+
+static bool take_top(const char *text, void *field)
+{
+	return parse_count(text, TOP_LIMIT, field);
+}
+
+static bool take_jobs(const char *text, void *field)
+{
+	uint64_t jobs;
+
+	return parse_count(text, MAX_WORKERS, &jobs) && (*(uint32_t *)field = (uint32_t)jobs);
+}
+
+static bool take_choice(const char *text, void *field)
+{
+	static const char *const names[] = {
+		[CHOICE_AUTO] = "auto", [CHOICE_ALWAYS] = "always", [CHOICE_NEVER] = "never"
+	};
+	enum choice *choice = field;
+
+	for (*choice = CHOICE_AUTO; *choice <= CHOICE_NEVER; (*choice)++)
+		if (strcmp(text, names[*choice]) == 0)
+			return true;
+	return false;
+}
+
+static bool take_capture(const char *text, void *field)
+{
+	return strcmp(text, "stop") == 0;
+}
+
+static bool take_roots(const char *text, void *field)
+{
+	struct options *options = field;
+
+	return parse_roots(options->roots_text = text, &options->scan.public.roots);
+}
+
+static bool take_max_pause(const char *text, void *field)
+{
+	struct options *options = field;
+
+	return take_duration(options->max_pause_text = text, &options->scan.public.max_pause_ns);
+}
+
+static bool take_max_memory(const char *text, void *field)
+{
+	struct options *options = field;
+
+	return take_size(options->max_memory_text = text, &options->scan.public.max_memory);
+}
+
+static bool take_fail_over(const char *text, void *field)
+{
+	struct options *options = field;
+
+	return options->has_fail_over = parse_size(text, &options->fail_over);
+}
+
+static bool add_selector(struct options *options, enum selector_kind kind, const char *text)
+{
+	return *text && succeeded(vec_push(&options->selectors, (struct selector){ kind, text }));
+}
+
+static bool take_pid(const char *text, void *field)
+{
+	struct options *options = field;
+
+	return parse_pid(text, &options->pid) && add_selector(options, SELECT_PID, text);
+}
+
+static bool take_pidfile(const char *text, void *field)
+{
+	return add_selector(field, SELECT_PIDFILE, text);
+}
+
+static bool take_name(const char *text, void *field)
+{
+	return add_selector(field, SELECT_NAME, text);
+}
+
+static bool take_cgroup(const char *text, void *field)
+{
+	return add_selector(field, SELECT_CGROUP, text);
+}
+
+static bool take_unit(const char *text, void *field)
+{
+	return add_selector(field, SELECT_UNIT, text);
+}
+
+/* clang-format off */
+#define SWITCH(take) { NULL, NULL, take }
+#define FLAG SWITCH(take_flag)
+#define A_FILE { "FILE", "a file", take_text }
+#define A_TIME { "WHEN", "a time such as 7d, 2026-12-01 or 2026-12-01T06:00:00Z", take_time }
+
+const struct option_spec option_specs[] = {
+	{ "pid", 'p', ONE_TARGET | COMMAND_SAMPLE, WHOLE, { "PID", "a process id", take_pid },
+	  "the running process to scan" },
+	{ "pidfile", 0, COMMAND_SAMPLE, WHOLE, { "FILE", "a file", take_pidfile },
+	  "the process whose id is in FILE, and its workers" },
+	{ "name", 0, COMMAND_SAMPLE, WHOLE, { "NAME", "the name of a program", take_name },
+	  "every process of this name" },
+	{ "cgroup", 0, COMMAND_SAMPLE, WHOLE, { "PATH", "the path of a cgroup", take_cgroup },
+	  "every process in a cgroup, or below it" },
+	{ "unit", 0, COMMAND_SAMPLE, WHOLE, { "UNIT", "the name of a unit", take_unit },
+	  "every process of a systemd unit" },
+	{ "core", 'c', ONE_TARGET, AT(core), { "CORE", "a file", take_text },
+	  "the core to scan, plain or compressed" },
+	{ "exe", 'e', ONE_TARGET | COMMAND_DIFF, AT(exe), { "EXE", "a file", take_text },
+	  "the core's executable, if it has moved" },
+	{ "sysroot", 0, ONE_TARGET | COMMAND_DIFF, AT(sysroot), { "DIR", "a directory", take_text },
+	  "where the core's binaries are" },
+
+	{ "service", 0, COMMAND_SAMPLE, AT(service), { "NAME", "a name", take_text },
+	  "record all that is selected under this name" },
+	{ "history", 0, COMMAND_SAMPLE, AT(history), A_FILE, "append a line for each scan to FILE" },
+	{ "prometheus", 0, COMMAND_SAMPLE, AT(prometheus), A_FILE,
+	  "write metrics for node_exporter to FILE" },
+	{ "top", 0, COMMAND_SAMPLE, AT(top), { "N", "a number from 1 to 1000", take_top },
+	  "keep the N largest groups, types and owners (20)" },
+	{ "every", 0, COMMAND_SAMPLE, AT(every_ns),
+	  { "DURATION", "a duration above 0, such as 5m", take_duration },
+	  "sample again and again, where there is no cron" },
+	{ "lock", 0, COMMAND_SAMPLE, AT(lock), A_FILE, "the file that keeps runs from overlapping" },
+	{ "fail-growth", 0, COMMAND_SAMPLE, AT(fail_growth),
+	  { "RATE", "a size and a duration, such as 10M/1h", take_rate },
+	  "exit with 1 if the heap grows faster, as in 10M/1h" },
+	{ "fail-over", 0, COMMAND_LEAKS | COMMAND_SAMPLE, WHOLE,
+	  { "SIZE", "a size such as 64K or 10M", take_fail_over },
+	  "exit with 1 only if more than SIZE has leaked" },
+	{ "suppressions", 0, COMMAND_LEAKS | COMMAND_SAMPLE | COMMAND_REPORT, AT(suppressions),
+	  A_FILE, "leave out the leaks that FILE lists" },
+
+	{ "history", 0, COMMAND_REPORT, AT(history), A_FILE, "show the growth that FILE records" },
+	{ "service", 0, LOOKING_BACK | COMMAND_DIFF, AT(service), { "NAME", "a name", take_text },
+	  "use only the samples of this service" },
+	{ "since", 0, LOOKING_BACK, AT(since), A_TIME, "leave out older samples: 7d, 2026-12-01" },
+	{ "until", 0, LOOKING_BACK, AT(until), A_TIME, "leave out later samples" },
+	{ "limit", 0, LOOKING_BACK, AT(limit), { "SIZE", "a size above 0, such as 2G", take_size },
+	  "forecast against this limit, not the recorded one" },
+
+	{ "output", 'o', EVERY, AT(output), { "FILE", "a file", take_output },
+	  "write to FILE, whole or not at all" },
+	{ "json", 0, EVERY, AT(json), FLAG, "print one JSON object" },
+	{ "all", 0, LISTING | COMMAND_HISTORY | COMMAND_DIFF, AT(all), FLAG,
+	  "show everything, not only the largest" },
+	{ "full", 0, COMMAND_LEAKS, AT(full), FLAG,
+	  "put types and owners in the JSON of a large heap too" },
+	{ "dump-blocks", 0, COMMAND_LEAKS, AT(dump_blocks), FLAG,
+	  "list only the address, size and state of each block" },
+	{ "type", 0, COMMAND_TYPES, AT(type), { "NAME", "the name of a type", take_text },
+	  "list the blocks of one type" },
+	{ "contents", 0, SCANNING & ~COMMAND_DIFF, AT(contents), SWITCH(take_always),
+	  "include heap contents in JSON and HTML" },
+	{ "no-contents", 0, SCANNING, AT(contents), SWITCH(take_never),
+	  "leave heap contents out of the text" },
+
+	{ "strict", 0, MARKING, AT(scan.public.flags), SWITCH(take_strict),
+	  "let no interior pointer count in full" },
+	{ "unaligned", 0, MARKING, AT(scan.public.flags), SWITCH(take_unaligned),
+	  "find pointers in packed structs too (slower)" },
+	{ "roots", 0, MARKING, WHOLE,
+	  { "LIST", "some of static,stack,register,tls,mapping,kernel", take_roots },
+	  "use only these kinds of root" },
+	{ "debug-dir", 0, SCANNING, AT(debug_dirs),
+	  { "DIR", "directories, with colons between", take_text },
+	  "look for debug files here too" },
+	{ "debuginfod", 0, SCANNING, AT(debuginfod), FLAG, "fetch debug files from DEBUGINFOD_URLS" },
+
+	{ "max-pause", 0, HOLDING, WHOLE,
+	  { "DURATION", "a duration above 0, such as 500ms or 10s", take_max_pause },
+	  "never stop the target for longer (3s)" },
+	{ "max-memory", 0, HOLDING, WHOLE,
+	  { "SIZE", "a size above 0, such as 512M or 2G", take_max_memory },
+	  "never use more memory (half of what is free)" },
+	{ "capture", 0, HOLDING, WHOLE, { "HOW", "stop", take_capture },
+	  "how to hold the target: stop" },
+	{ "jobs", 'j', HOLDING, AT(scan.public.jobs), { "N", "a number from 1 to 64", take_jobs },
+	  "use N threads (the cores, up to 8)" },
+
+	{ "progress", 0, HOLDING, AT(progress), SWITCH(take_always),
+	  "show progress even without a terminal" },
+	{ "verbose", 'v', EVERY, AT(verbose), FLAG, "say where the time and the memory went" },
+	{ "color", 0, EVERY, AT(color), { "WHEN", "auto, always or never", take_choice },
+	  "auto, always or never" },
+	{ "help", 'h', EVERY, AT(help), FLAG, "show this help" },
+	{ "version", 0, EVERY, AT(version), FLAG, "show the version" },
+};
+/* clang-format on */
+
+const size_t option_count = ARRAY_SIZE(option_specs);
+_Static_assert(ARRAY_SIZE(option_specs) <= OPTION_LIMIT, "the parser has room for each option");
