@@ -62,6 +62,12 @@ struct plumber_error *outfile_open(struct outfile *file, const char *path, bool 
 	return NULL;
 }
 
+struct plumber_error *outfile_open_entry(struct outfile *file, const char *path)
+{
+	*file = (struct outfile){ .fd = -1, .path = strdup(path), .replaces = true };
+	return file->path ? open_draft(file, 0600) : error_no_memory();
+}
+
 struct plumber_error *outfile_commit(struct outfile *file)
 {
 	if (!file->replaces)

@@ -14,6 +14,8 @@ struct outfile {
 
 /* A `secret` file gets mode 0600. Otherwise the umask, or the file replaced, decides. */
 struct plumber_error *outfile_open(struct outfile *file, const char *path, bool secret);
+/* Replaces whatever has that name, even a link or a device, with a file of mode 0600. */
+struct plumber_error *outfile_open_entry(struct outfile *file, const char *path);
 /* Syncs the file and gives it its name. */
 struct plumber_error *outfile_commit(struct outfile *file);
 /* Discards what was not committed. */

@@ -4,6 +4,8 @@
 #include "cli/report/json.h"
 #include "leakscan/account/pins.h"
 
+extern const char *const json_part_names[PART_COUNT];
+
 /* The `memory` object: the RSS and its parts. */
 json_t *json_memory(const struct account *account);
 /* One line with the RSS and its larger parts, and one more if there is swap or a limit. */
