@@ -12,27 +12,30 @@ enum item_kind {
 	ITEM_KINDS,
 };
 
+/* "group", "type" and "owner". */
+extern const char *const item_kind_names[ITEM_KINDS];
+
 /* A group, a type or an owner. */
 struct item {
 	/* The same in every sample: a group's state and id, or else a name. */
 	uint64_t key;
-	const char *name; /* an owner that several roots share has their names, sorted and joined */
-	const char *id;	  /* a group's, or NULL */
+	const char *name;	  /* an owner's is its owner_lasting_name() */
+	const char *id;		  /* a group's, or NULL */
 	enum plumber_state state; /* a group's */
 	bool suppressed;
 	struct plumber_total total;
 };
 
 struct item_list {
-	bool known;   /* the report has such a list */
-	bool partial; /* it was cut, so an item that is absent may be as large as the smallest here
-		       */
+	bool known; /* the report has such a list */
+	/* It was cut, so an item that is absent may be as large as the smallest here. */
+	bool partial;
 	VEC(struct item) items; /* largest first; no two have one key */
 };
 
 /* Its strings are never NULL unless they say so, and live as long as it does. */
 struct sample {
-	time_t time;
+	time_t time;	     /* only a failure can lack it, and then it is 0 */
 	const char *service; /* as recorded, or else the name of the executable */
 	const char *host, *exe;
 	pid_t pid;
@@ -48,13 +51,13 @@ struct sample {
 	bool has_totals, has_memory;
 	struct plumber_total totals[PLUMBER_REACHED + 1], suppressed;
 	uint64_t rss, parts[PART_COUNT];
-	/* What the process can grow into: its cgroup's limit, or the host's memory. 0 if unknown.
-	 */
+	/* What it can grow into: its cgroup's limit, or the host's memory. 0 if unknown. */
 	uint64_t limit, limit_used;
 	bool limit_is_cgroup;
 	struct item_list lists[ITEM_KINDS];
 
 	json_t *json; /* the whole report, for whatever else is wanted of it */
+	VEC(char *) made_names;
 };
 
 /*
