@@ -1,9 +1,9 @@
 #include "leakscan/names/suppressions.h"
 
 #include <ctype.h>
-#include <iconv.h>
 #include <strings.h>
 
+#include "attach/base/utf16.h"
 #include "leakscan/names/catalog.h"
 
 #define FILE_LIMIT (4 * MIB)
@@ -11,21 +11,12 @@
 #define EXCERPT 60
 #define UTF8_BOM "\xef\xbb\xbf"
 
-/* What Windows saves as "Unicode". Returns the new length, or -1. */
+/* Returns the new length, or -1. */
 static ssize_t from_utf16(char *text, size_t size)
 {
-	iconv_t converter = iconv_open("UTF-8", "UTF-16");
 	AUTO_FREE char *copy = malloc(size);
-	size_t room = 2 * FILE_LIMIT;
-	char *in = copy, *out = text;
 
-	if ((intptr_t)converter == -1)
-		return -1;
-
-	const bool converted = copy && memcpy(copy, text, size) &&
-			       iconv(converter, &in, &size, &out, &room) != (size_t)-1;
-	iconv_close(converter);
-	return converted ? out - text : -1;
+	return copy ? utf16_to_utf8(memcpy(copy, text, size), size, text) : -1;
 }
 
 /* `text` has room for twice the limit. */
@@ -43,7 +34,7 @@ static struct plumber_error *load(const char *path, char *text)
 				 "check that it is the right file",
 				 path);
 	text[size] = '\0';
-	if (starts_with(text, "\xff\xfe") || starts_with(text, "\xfe\xff"))
+	if (is_utf16(text, (size_t)size))
 		size = from_utf16(text, (size_t)size);
 	if (size < 0 || memchr(text, '\0', (size_t)size))
 		return error_new(ERROR_BAD_SUPPRESSIONS,
