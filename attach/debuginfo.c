@@ -1,6 +1,5 @@
 #include "attach/debuginfo.h"
 
-#include <dlfcn.h>
 #include <elfutils/libdwelf.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -10,9 +9,9 @@
 
 #include "attach/base/file.h"
 #include "attach/core/sysroot.h"
+#include "attach/fetch.h"
 
 #define SYSTEM_DIR "/usr/lib/debug"
-#define CLIENT_LIBRARY "libdebuginfod.so.1"
 
 struct build_id {
 	char hex[2 * BUILD_ID_LIMIT + 1];
@@ -143,31 +142,6 @@ static void try_debug_dirs(struct search *search)
 			try_tree(search, NULL, dir);
 }
 
-/* On demand, as it brings in an HTTP and a TLS library. Those do not bear being unloaded. */
-static void *load_client(void)
-{
-	return dlopen(CLIENT_LIBRARY, RTLD_LAZY | RTLD_NODELETE);
-}
-
-static void try_debuginfod(struct search *search)
-{
-	void *library = load_client();
-
-	if (!library)
-		return;
-
-	void *(*begin)(void) = dlsym(library, "debuginfod_begin");
-	int (*find)(void *, const char *, int, char **) =
-		dlsym(library, "debuginfod_find_debuginfo");
-	void (*end)(void *) = dlsym(library, "debuginfod_end");
-	void *client = begin && find && end ? begin() : NULL;
-	if (client) {
-		consider(search, find(client, search->id.hex, 0, NULL));
-		end(client);
-	}
-	dlclose(library);
-}
-
 static int run_search(struct search *search)
 {
 	const struct plumber_target *target = search->target;
@@ -187,7 +161,7 @@ static int run_search(struct search *search)
 	if (target->root)
 		try_tree(search, NULL, SYSTEM_DIR);
 	if (search->found < 0 && target->debuginfod)
-		try_debuginfod(search);
+		consider(search, fetch_debug_file(search->id.hex));
 	return search->found;
 }
 
@@ -208,19 +182,12 @@ int debuginfo_find(struct plumber_target *target, const struct module *module)
 
 struct plumber_error *debuginfo_check(const struct plumber_target *target, warning_vec *warnings)
 {
-	if (!target->debuginfod)
-		return NULL;
+	const char *obstacle = target->debuginfod ? fetch_obstacle() : NULL;
 
-	void *library = load_client();
-	const char *servers = getenv("DEBUGINFOD_URLS");
-	if (library)
-		dlclose(library);
-	if (library && servers && *servers)
+	if (!obstacle)
 		return NULL;
 	return warning_add(warnings, "debuginfod_unavailable", IMPACT_NONE, 0,
-			   "no debug files can be fetched, because %s",
-			   library ? "DEBUGINFOD_URLS is not set; set it to your server's address"
-				   : CLIENT_LIBRARY " cannot be loaded; install libdebuginfod1");
+			   "no debug files can be fetched, because %s", obstacle);
 }
 
 /* Whether the file has types, or strings for another file's, and what libdw would inflate. */
