@@ -17,7 +17,7 @@ static bool wants_color(const struct options *options, FILE *out)
 	       !(terminal && strcmp(terminal, "dumb") == 0);
 }
 
-static bool same_file(const char *a, const char *b)
+bool same_file(const char *a, const char *b)
 {
 	struct stat first, second;
 

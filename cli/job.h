@@ -15,6 +15,8 @@ struct job {
 
 #define JOB_INIT(the_options) ((struct job){ .options = (the_options), .file = OUTFILE_INIT })
 
+/* False if either is NULL or does not exist. */
+bool same_file(const char *a, const char *b);
 struct plumber_error *open_target(const struct options *options, struct progress *progress,
 				  struct plumber_target **target);
 

@@ -75,7 +75,7 @@ struct options {
 	VEC(struct selector) selectors;
 	const char *service, *history, *prometheus, *lock;
 	uint64_t top;
-	uint64_t every_ns;
+	uint64_t every_ns, max_time_ns;
 	struct rate fail_growth;
 	time_t since, until; /* 0 for no bound */
 	uint64_t limit;

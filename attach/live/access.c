@@ -12,6 +12,7 @@
 
 enum {
 	STAT_STATE = 3,
+	STAT_PARENT = 4,
 	STAT_FLAGS = 9,
 	STAT_START_TIME = 22
 };
@@ -32,6 +33,8 @@ bool task_stat_read(int task_dir, struct task_stat *stat)
 
 		if (field == STAT_STATE) {
 			stat->state = space[1];
+		} else if (field == STAT_PARENT) {
+			stat->parent = (pid_t)number;
 		} else if (field == STAT_FLAGS) {
 			stat->kernel_thread = number & PF_KTHREAD;
 			stat->forked = number & PF_FORKNOEXEC;

@@ -20,6 +20,7 @@ struct access_facts {
 /* The fields of /proc/PID/stat that are used. */
 struct task_stat {
 	char state;
+	pid_t parent;
 	bool kernel_thread, forked;
 	uint64_t start_ticks;
 };

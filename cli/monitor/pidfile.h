@@ -1,0 +1,14 @@
+/* The file in which a daemon leaves its pid. */
+#pragma once
+
+#include "cli/monitor/roster.h"
+
+struct pidfile {
+	pid_t pid;
+	struct timespec written;
+};
+
+/* Fails with ERROR_NOTHING_SELECTED if there is no such file, or no pid on its first line. */
+struct plumber_error *pidfile_read(const char *path, struct pidfile *file);
+/* Whether the process is too young to be the one that the file was written for. */
+bool pidfile_predates(const struct pidfile *file, const struct entrant *entrant);
