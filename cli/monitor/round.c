@@ -1,6 +1,7 @@
 #include "cli/monitor/round.h"
 
 #include <stdarg.h>
+#include <time.h>
 
 #include "cli/monitor/errand.h"
 #include "cli/monitor/journal.h"
