@@ -2,17 +2,21 @@
 
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
+DATADIR ?= $(PREFIX)/share
+ZSHDIR ?= $(DATADIR)/zsh/site-functions
 BUILD ?= build
 CFLAGS ?= -O2 -g
 PYTHON ?= /usr/bin/python3
 FUZZ_SECONDS ?= 600
 
+VERSION := $(shell sed -n 's/^.define PLUMBER_VERSION "\(.*\)"/\1/p' include/plumber/plumber.h)
 SONAME := libplumber.so.0
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes \
 	-Wformat=2 -Wvla -Wno-unused-parameter
 LANGUAGE := -std=gnu11 -D_GNU_SOURCE -I. -Iinclude
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(WERROR) $(CPPFLAGS) $(CFLAGS) -pthread -MMD -MP
 LIBS := -ldw -lelf -liberty -lzstd -llz4 -llzma -lbz2 -lz -ldl -pthread
+CLI_LIBS := -ljansson -lm $(LIBS)
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
 sources = $(sort $(shell find $(1) -name '*.c'))
@@ -21,8 +25,8 @@ LIB_OBJECTS := $(call objects,attach heapwalk leakscan)
 CLI_OBJECTS := $(call objects,cli)
 UNIT_OBJECTS := $(call objects,tests/unit)
 
-.PHONY: all help setup install uninstall clean demo test test-programs test-sanitized test-matrix \
-	soak bench fuzz fuzzers lint format
+.PHONY: all help setup static install uninstall dist deb clean demo test test-programs \
+	test-sanitized test-matrix test-packages soak bench fuzz fuzzers lint format
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/plumber $(BUILD)/libplumber.so ## build the command and the library
@@ -30,9 +34,10 @@ all: $(BUILD)/plumber $(BUILD)/libplumber.so ## build the command and the librar
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
 
+SETUP_GROUPS := all static install deb demo test test-packages bench lint fuzz
+
 setup: ## install the Debian or Ubuntu packages that are missing
-	@packaging/install-dependencies $(or $(filter demo bench lint fuzz,$(MAKECMDGOALS)),test) \
-		$(filter test,$(MAKECMDGOALS))
+	@packaging/install-dependencies $(or $(filter $(SETUP_GROUPS),$(MAKECMDGOALS)),test)
 
 # In `make -j setup test`, nothing may be compiled before the packages are there.
 AFTER_SETUP := $(filter setup,$(MAKECMDGOALS))
@@ -45,7 +50,7 @@ $(BUILD)/%.o: %.c | $(AFTER_SETUP)
 $(BUILD)/cli/report/html/assets.o: $(wildcard cli/report/html/page/*)
 
 $(BUILD)/plumber: $(CLI_OBJECTS) $(LIB_OBJECTS)
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ -ljansson -lm $(LIBS) -o $@
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(CLI_LIBS) -o $@
 
 $(BUILD)/$(SONAME): $(LIB_OBJECTS) packaging/libplumber.map
 	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(SONAME) \
@@ -54,17 +59,60 @@ $(BUILD)/$(SONAME): $(LIB_OBJECTS) packaging/libplumber.map
 $(BUILD)/libplumber.so: $(BUILD)/$(SONAME)
 	ln -sf $(SONAME) $@
 
+static: $(BUILD)/static/plumber ## build one binary that needs no other file
+
+$(BUILD)/static/plumber: $(CLI_OBJECTS) $(filter-out %/attach/fetch.o,$(LIB_OBJECTS)) \
+		$(BUILD)/packaging/static.o
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -static-pie -Wl,--wrap=dlopen,--strip-debug $^ $(CLI_LIBS) -o $@
+	@echo '$@ contains elfutils, libiberty and glibc, which are LGPL: see docs/install.md'
+
+DOCDIR = $(DATADIR)/doc/plumber
+EXAMPLES := cron systemd logrotate kubernetes prometheus grafana libplumber
+
+define newline
+
+
+endef
+
+# Calls the function $(1) with each mode, list of files and directory that make an installation.
+define for_installed
+	$(call $(1),755,$(BUILD)/plumber,$(PREFIX)/bin)
+	$(call $(1),644,$(BUILD)/$(SONAME),$(LIBDIR))
+	$(call $(1),644,include/plumber/plumber.h,$(PREFIX)/include/plumber)
+	$(call $(1),644,$(wildcard man/*.1),$(DATADIR)/man/man1)
+	$(call $(1),644,$(wildcard man/*.3),$(DATADIR)/man/man3)
+	$(call $(1),644,packaging/completions/plumber.bash,$(DATADIR)/bash-completion/completions)
+	$(call $(1),644,packaging/completions/_plumber,$(ZSHDIR))
+	$(call $(1),644,packaging/completions/plumber.fish,$(DATADIR)/fish/vendor_completions.d)
+	$(call $(1),644,$(wildcard packaging/schemas/*.json),$(DATADIR)/plumber/schemas)
+	$(call $(1),644,$(wildcard docs/*.md),$(DOCDIR))
+	$(foreach each,$(notdir $(wildcard $(EXAMPLES:%=packaging/%))), \
+		$(call $(1),644,$(wildcard packaging/$(each)/*),$(DOCDIR)/examples/$(each))$(newline))
+endef
+put = install -D -m $(1) -t '$(DESTDIR)$(3)' $(2)
+remove = rm -f $(foreach file,$(notdir $(2)),'$(DESTDIR)$(3)/$(file)')
+
 install: all ## install under DESTDIR and PREFIX
-	install -D $(BUILD)/plumber $(DESTDIR)$(PREFIX)/bin/plumber
-	install -D -m 644 $(BUILD)/$(SONAME) $(DESTDIR)$(LIBDIR)/$(SONAME)
-	ln -sf $(SONAME) $(DESTDIR)$(LIBDIR)/libplumber.so
-	install -D -m 644 include/plumber/plumber.h $(DESTDIR)$(PREFIX)/include/plumber/plumber.h
-	install -D -m 644 man/plumber.1 $(DESTDIR)$(PREFIX)/share/man/man1/plumber.1
+	$(call for_installed,put)
+	ln -sf $(SONAME) '$(DESTDIR)$(LIBDIR)/libplumber.so'
+	sed -e 's|@PREFIX@|$(PREFIX)|' -e 's|@LIBDIR@|$(LIBDIR:$(PREFIX)/%=$${prefix}/%)|' \
+		-e 's|@VERSION@|$(VERSION)|' packaging/libplumber.pc.in | \
+		install -D -m 644 /dev/stdin '$(DESTDIR)$(LIBDIR)/pkgconfig/libplumber.pc'
 
 uninstall: ## remove what install put there
-	rm -f $(DESTDIR)$(PREFIX)/bin/plumber $(DESTDIR)$(LIBDIR)/$(SONAME) \
-		$(DESTDIR)$(LIBDIR)/libplumber.so $(DESTDIR)$(PREFIX)/include/plumber/plumber.h \
-		$(DESTDIR)$(PREFIX)/share/man/man1/plumber.1
+	$(call for_installed,remove)
+	rm -f '$(DESTDIR)$(LIBDIR)/libplumber.so' '$(DESTDIR)$(LIBDIR)/pkgconfig/libplumber.pc'
+	for own in '$(DESTDIR)$(PREFIX)/include/plumber' '$(DESTDIR)$(DATADIR)/plumber' \
+		'$(DESTDIR)$(DOCDIR)'; do [ ! -d "$$own" ] || find "$$own" -type d -empty -delete; done
+
+TARBALL := $(BUILD)/plumber-$(VERSION).tar.gz
+
+dist: ## pack the source as build/plumber-VERSION.tar.gz
+	packaging/make-dist $(TARBALL)
+
+deb: dist | $(AFTER_SETUP) ## build Debian packages from that, into build/deb
+	packaging/make-deb $(TARBALL) $(VERSION) $(BUILD)/deb
 
 clean: ## remove all that was built
 	rm -rf $(BUILD)
@@ -73,7 +121,7 @@ clean: ## remove all that was built
 RUN_TESTS = PLUMBER_BUILD=$(abspath $(BUILD)) $(PYTHON) -B
 
 $(BUILD)/unit-tests: $(UNIT_OBJECTS) $(filter-out %/main.o,$(CLI_OBJECTS)) $(LIB_OBJECTS)
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ $$(pkg-config --libs check) -ljansson -lm $(LIBS) -o $@
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ $$(pkg-config --libs check) $(CLI_LIBS) -o $@
 
 test-programs: all $(BUILD)/unit-tests
 
@@ -88,6 +136,9 @@ test-sanitized: ## the same, with plumber built under ASan and UBSan
 
 test-matrix: all ## fetch other glibc builds, and run the end-to-end tests on each
 	$(RUN_TESTS) tests/matrix.py
+
+test-packages: | $(AFTER_SETUP) ## build each kind of package, and use it outside the checkout
+	$(RUN_TESTS) tests/run.py --suite packages $(ONLY)
 
 soak: all ## the long runs of the tests that repeat
 	$(RUN_TESTS) tests/run.py --soak $(ONLY)
@@ -106,7 +157,9 @@ fuzz: all ## run each fuzzer for FUZZ_SECONDS
 		CFLAGS='-O1 -g $(SANITIZERS) -fsanitize=fuzzer-no-link'
 	$(RUN_TESTS) tests/fuzz/run.py $(FUZZ_SECONDS)
 
-ALL_C = $(shell find attach cli heapwalk include leakscan tests -name '*.[ch]' -o -name '*.cc')
+ALL_C = $(shell find attach cli heapwalk include leakscan packaging tests \
+	-name '*.[ch]' -o -name '*.cc')
+ALL_JS = $(shell find cli tests -name '*.js')
 SCRIPTS = $(shell grep -rlE '^.!/.*sh$$' .ci packaging tests)
 
 lint: | $(AFTER_SETUP) ## check format, warnings and the manual
@@ -116,11 +169,13 @@ lint: | $(AFTER_SETUP) ## check format, warnings and the manual
 		xargs -P "$$(nproc)" -I{} clang-tidy --quiet {} -- $(LANGUAGE) $(WARNINGS)
 	printf '%s\n' $(filter %.cc,$(ALL_C)) | \
 		xargs -I{} clang-tidy --quiet {} -- -std=gnu++17 -I. -Wall -Wextra
-	shellcheck $(SCRIPTS)
+	shellcheck $(SCRIPTS) packaging/completions/plumber.bash
+	printf '%s\n' $(ALL_JS) | xargs -n 1 node --check
 	$(PYTHON) -m flake8 --max-line-length 100 tests
 	mandoc -T lint -W warning man/*.[0-9]
 
 format: ## reformat the C code
 	clang-format -i $(ALL_C)
 
--include $(patsubst %.o,%.d,$(LIB_OBJECTS) $(CLI_OBJECTS) $(UNIT_OBJECTS))
+-include $(patsubst %.o,%.d,$(LIB_OBJECTS) $(CLI_OBJECTS) $(UNIT_OBJECTS) \
+	$(BUILD)/packaging/static.o)

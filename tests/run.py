@@ -15,9 +15,9 @@ import time
 import unittest
 from pathlib import Path
 
-E2E = Path(__file__).resolve().parent / "e2e"
+TESTS = Path(__file__).resolve().parent
 sys.dont_write_bytecode = True
-sys.path.insert(0, str(E2E))
+sys.path.insert(0, str(TESTS / "e2e"))
 import harness  # noqa: E402
 
 PASSED, FAILED, SKIPPED = "passed", "failed", "skipped"
@@ -85,10 +85,10 @@ def wanted(test, patterns):
     return not patterns or any(re.search(pattern, test.id()) for pattern in patterns)
 
 
-def find_classes(patterns):
+def find_classes(suite, patterns):
     """Lists of tests, by class. Those that ask for the most time come first."""
     classes = collections.defaultdict(list)
-    for test in flatten(unittest.defaultTestLoader.discover(str(E2E))):
+    for test in flatten(unittest.defaultTestLoader.discover(str(TESTS / suite))):
         if wanted(test, patterns):
             classes[type(test)].append(test)
     return sorted(classes.values(), key=lambda tests: -getattr(tests[0], "timeout", 0))
@@ -112,12 +112,12 @@ def run_class(index):
 def run_all(options):
     """Yields a name, outcomes and seconds for each batch of tests as it ends."""
     unit_tests = harness.BUILD / "unit-tests"
-    if unit_tests.exists() and not harness.LIBC_NAME and (
+    if options.suite == "e2e" and unit_tests.exists() and not harness.LIBC_NAME and (
             not options.patterns or "unit" in options.patterns):
         start = time.monotonic()
         yield "unit", run_unit_tests(unit_tests), time.monotonic() - start
 
-    CLASSES.extend(find_classes(options.patterns))
+    CLASSES.extend(find_classes(options.suite, options.patterns))
     context = multiprocessing.get_context("fork")
     with concurrent.futures.ProcessPoolExecutor(options.jobs, context) as pool:
         futures = [pool.submit(run_class, index) for index in range(len(CLASSES))]
@@ -134,6 +134,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", metavar="PATTERN",
                         help="a regular expression to find in file.Class.test, or 'unit'")
+    parser.add_argument("--suite", choices=("e2e", "packages"), default="e2e",
+                        help="the directory of tests")
     parser.add_argument("--soak", action="store_true", help="repeat for much longer")
     parser.add_argument("--jobs", type=int, default=min(max(len(os.sched_getaffinity(0)), 2), 8),
                         help="classes to run at once")

@@ -3,29 +3,22 @@
 import collections
 import os
 import re
-import subprocess
 import tempfile
 from pathlib import Path
 
 import harness
+import installation
 from harness import LEAKED
+from installation import files_under, output_of
 
 ROOT_STATIC, ROOT_STACK = 1, 2
 
 
-def output_of(*command, **options):
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
-
-
-def files_under(directory):
-    return {str(path.relative_to(directory)) for path in directory.rglob("*") if not path.is_dir()}
-
-
-def make(goal, destination):
+def make(goal, destination, *settings):
     """--old-file keeps make from rebuilding the programs that other tests are running."""
     environment = {key: value for key, value in os.environ.items() if key != "MAKEFLAGS"}
     output_of("make", "-C", harness.ROOT, "--old-file=all", goal, f"BUILD={harness.BUILD}",
-              f"DESTDIR={destination}", "PREFIX=/usr", env=environment)
+              f"DESTDIR={destination}", "PREFIX=/usr", *settings, env=environment)
 
 
 @harness.libc_independent
@@ -37,13 +30,10 @@ class Installed(harness.TestCase):
         make("install", stage.name)
         cls.usr = Path(stage.name, "usr")
         cls.library = cls.usr / "lib" / "libplumber.so"
-        cls.user = Path(stage.name, "library_user")
-
-        sanitized = "__asan_init" in output_of("nm", "-D", cls.library)
-        output_of("gcc", "-std=c99", "-D_POSIX_C_SOURCE=200809L", "-Wall", "-Wpedantic", "-Werror",
-                  *(["-fsanitize=address,undefined"] if sanitized else []),
-                  f"-I{cls.usr}/include", harness.TARGETS / "library_user.c", f"-L{cls.usr}/lib",
-                  f"-Wl,-rpath,{cls.usr}/lib", "-lplumber", "-o", cls.user)
+        cls.user = installation.build_on_library(
+            Path(stage.name), harness.TARGETS / "library_user.c", *installation.AS_C)
+        cls.header = (cls.usr / "include/plumber/plumber.h").read_text()
+        cls.functions = set(re.findall(r"\b(plumber_\w+)\(", cls.header))
 
     def use_library(self, *arguments):
         """The fields of the lines that library_user prints, by their first word."""
@@ -55,20 +45,56 @@ class Installed(harness.TestCase):
         return lines
 
     def test_install_and_uninstall(self):
-        stage = self.scratch()
-        make("install", stage)
-        self.assertLessEqual({"usr/bin/plumber", "usr/lib/libplumber.so", "usr/lib/libplumber.so.0",
-                              "usr/include/plumber/plumber.h", "usr/share/man/man1/plumber.1"},
-                             files_under(stage))
+        stage = self.scratch() / "with a blank"
+        self.addCleanup(os.umask, os.umask(0o077))
+        make("install", stage, "LIBDIR=/usr/lib64")
+        self.assertLessEqual(installation.expected_files("lib64"), files_under(stage / "usr"))
+        self.assertEqual([path for path in stage.rglob("*") if ~path.stat().st_mode & 0o044], [])
         harness.plumber("--version", program=stage / "usr/bin/plumber", status=0)
-        make("uninstall", stage)
-        self.assertEqual(files_under(stage), set())
+
+        (stage / "usr/share/plumber/own notes").touch()
+        make("uninstall", stage, "LIBDIR=/usr/lib64")
+        self.assertEqual(files_under(stage), {"usr/share/plumber/own notes"})
+        self.assertEqual([path.name for path in stage.rglob("*plumber*")], ["plumber"])
 
     def test_exports_are_those_of_the_header(self):
-        header = (self.usr / "include/plumber/plumber.h").read_text()
-        declared = set(re.findall(r"^PLUMBER_API [^(]*\b(plumber_\w+)\(", header, re.MULTILINE))
         symbols = output_of("nm", "-D", "--defined-only", self.library)
-        self.assertEqual(set(re.findall(r" [^A] (\w+)", symbols)), declared)
+        exported = set(re.findall(r" [^A] (\S+)", symbols))
+        self.assertEqual({symbol.partition("@@PLUMBER_")[0] for symbol in exported}, self.functions)
+        self.assertEqual(exported & self.functions, set(), "each must have a version")
+        self.assertIn("[libplumber.so.0]", output_of("readelf", "--dynamic", self.library))
+
+    def test_manual_has_all_of_the_header(self):
+        manual = (self.usr / "share/man/man3/libplumber.3").read_text()
+        self.assertEqual(set(re.findall(r"^\.Nm (plumber_\w+)", manual, re.M)), self.functions)
+        declared = re.findall(r"^PLUMBER_API ([^;]*)\);", self.header, re.M)
+        described = re.findall(r'^\.Ft (.*)\n\.Fn (\w+) "(.*)"', manual, re.M)
+        self.assertCountEqual(
+            ["".join(prototype.split()) for prototype in declared],
+            ["".join(f"{result}{name}({parameters}".replace('" "', ",").split())
+             for result, name, parameters in described])
+        for constant in re.findall(r"^\t(PLUMBER_\w+)", self.header, re.M):
+            self.assertIn(f".Dv {constant}", manual)
+
+    def test_one_version(self):
+        version = installation.pkg_config(self.usr.parent, "--modversion")
+        self.assertEqual(version, [installation.VERSION])
+        self.assertEqual(harness.plumber("--version").stdout.split(), ["plumber", *version])
+
+    def test_example_as_c_and_as_cxx(self):
+        target = self.start(harness.build("report.c"), "annotated")
+        core = self.snapshot(target)[1]
+        for language in (installation.AS_C, installation.AS_CXX):
+            with self.subTest(language[0]):
+                example = installation.build_example(self.usr.parent, *language)
+                for operand in (target.pid, core):
+                    run = harness.plumber(operand, program=example, status=1)
+                    self.assertEqual(run.stdout.splitlines()[-1], installation.example_says(target))
+
+        run = harness.plumber("no\033[2Jcore", program=example, status=2)
+        self.assertIn("no?[2Jcore", run.stderr)
+        damaged = self.start(harness.build("doubts.c"), "crashed", "abort")
+        self.assertIn("incomplete", harness.plumber(damaged.pid, program=example, status=3).stdout)
 
     def test_scan(self):
         target = self.start(harness.build("report.c"), "annotated")
