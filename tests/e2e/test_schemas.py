@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+from pathlib import Path
 
 import cores
 import harness
@@ -58,6 +59,16 @@ class RealOutput(cores.CoreCase):
         target = self.start(harness.build("report.c"), "annotated")
         for operand in ("report_global", "0x10", *map(hex, target.blocks)):
             report_of("why", operand, *target.source)
+
+    def test_lines_of_a_history(self):
+        target = self.start(harness.build("report.c"), "annotated")
+        history = self.scratch() / "history"
+        harness.plumber("sample", *target.source, "--pidfile", history.with_name("missing.pid"),
+                        "-p", Path("/proc/sys/kernel/pid_max").read_text().strip(),
+                        "--history", history, status=2)
+        lines = [schemas.validate(json.loads(line)) for line in history.read_text().splitlines()]
+        self.assertEqual(sorted(line["schema"] for line in lines if line["service"]),
+                         ["plumber.error/1", "plumber.error/1", "plumber.leaks/1"])
 
     def test_snapshot_and_error(self):
         target = self.start(harness.build("report.c"), "annotated")
