@@ -1,0 +1,21 @@
+/* Making a history of samples as they come, in bounded memory. */
+#pragma once
+
+#include "cli/monitor/series.h"
+
+/* Set `query` and `history`, and zero the rest. */
+struct folding {
+	const struct history_query *query;
+	struct history *history;
+	struct map series_places, failing_places;
+	struct map seen;     /* fingerprints of samples, so that a copy counts once */
+	size_t unweighed;    /* points added since memory was last looked at */
+	char *other_service; /* one that the query left out */
+};
+
+/* As a report_reader's `visit`. It may take the sample, and leave it zeroed. */
+struct plumber_error *folding_add(void *folding, struct sample *sample);
+/* Puts the history in order, and works out its trends and forecasts. */
+void folding_finish(struct folding *folding);
+/* Leaves the history alone. */
+void folding_free(struct folding *folding);
