@@ -23,6 +23,7 @@ sources = $(sort $(shell find $(1) -name '*.c'))
 objects = $(patsubst %.c,$(BUILD)/%.o,$(call sources,$(1)))
 LIB_OBJECTS := $(call objects,attach heapwalk leakscan)
 CLI_OBJECTS := $(call objects,cli)
+ALL_BUT_MAIN := $(filter-out $(BUILD)/cli/main.o,$(CLI_OBJECTS)) $(LIB_OBJECTS)
 UNIT_OBJECTS := $(call objects,tests/unit)
 
 .PHONY: all help setup static install uninstall dist deb clean demo test test-programs \
@@ -120,7 +121,7 @@ clean: ## remove all that was built
 # The tests compile their own targets, because each needs its own flags and libc.
 RUN_TESTS = PLUMBER_BUILD=$(abspath $(BUILD)) $(PYTHON) -B
 
-$(BUILD)/unit-tests: $(UNIT_OBJECTS) $(filter-out %/main.o,$(CLI_OBJECTS)) $(LIB_OBJECTS)
+$(BUILD)/unit-tests: $(UNIT_OBJECTS) $(ALL_BUT_MAIN)
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $$(pkg-config --libs check) $(CLI_LIBS) -o $@
 
 test-programs: all $(BUILD)/unit-tests
@@ -149,8 +150,8 @@ bench: all ## measure plumber beside a bare read, gcore and LeakSanitizer
 FUZZERS := $(patsubst tests/fuzz/%.c,$(BUILD)/fuzz-%,$(wildcard tests/fuzz/*.c))
 fuzzers: $(FUZZERS)
 
-$(BUILD)/fuzz-%: $(BUILD)/tests/fuzz/%.o $(LIB_OBJECTS)
-	$(CC) $(CFLAGS) $(LDFLAGS) -fsanitize=fuzzer $^ $(LIBS) -o $@
+$(BUILD)/fuzz-%: $(BUILD)/tests/fuzz/%.o $(ALL_BUT_MAIN)
+	$(CC) $(CFLAGS) $(LDFLAGS) -fsanitize=fuzzer $^ $(CLI_LIBS) -o $@
 
 fuzz: all ## run each fuzzer for FUZZ_SECONDS
 	$(MAKE) fuzzers BUILD=$(BUILD)/fuzz CC=clang \

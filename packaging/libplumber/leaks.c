@@ -10,7 +10,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CLEAN, FOUND, NO_RESULT, INCOMPLETE };
+enum {
+	CLEAN,
+	FOUND,
+	NO_RESULT,
+	INCOMPLETE
+};
 
 /* Names and messages may quote the target, which must not get to drive the terminal. */
 static void print_line(FILE *out, const char *text)
