@@ -24,6 +24,7 @@ enum {
 	PROCESS_STARTED,
 	PROCESS_CATCHES_SEGV,
 	PROCESS_CRASHED,
+	PROCESS_INSTANCE,
 	PROCESS_NUMBERS
 };
 enum {
@@ -102,6 +103,7 @@ static void put_process(FILE *out, const struct plumber_target *target)
 		[PROCESS_STARTED] = (uint64_t)target->started,
 		[PROCESS_CATCHES_SEGV] = target->catches_segv,
 		[PROCESS_CRASHED] = target->threads.items[0].crashed,
+		[PROCESS_INSTANCE] = target->instance,
 	};
 
 	put(out, KIND_PROCESS, numbers, PROCESS_NUMBERS,
@@ -200,6 +202,7 @@ static struct plumber_error *get_name(const char *name, char **field)
 static struct plumber_error *get_process(struct plumber_target *target, const struct record *record)
 {
 	target->started = (time_t)min_u64(number(record, PROCESS_STARTED), TIME_LIMIT);
+	target->instance = number(record, PROCESS_INSTANCE);
 	target->catches_segv = number(record, PROCESS_CATCHES_SEGV);
 	if (target->threads.count)
 		target->threads.items[0].crashed = number(record, PROCESS_CRASHED);

@@ -46,12 +46,14 @@ class Usage(harness.TestCase):
             self.assertIn(word, run.stdout)
 
     def test_manual_has_every_option_of_the_help(self):
-        helps = (harness.plumber(*command, "--help", status=0).stdout
-                 for command in ((), ("leaks",), ("check",), ("snapshot",)))
-        options = set(re.findall(r"--[a-z-]+", "".join(helps)))
-        self.assertLessEqual({"--json", "--max-pause", "--roots", "--fail-over"}, options)
-        manual = (harness.ROOT / "man/plumber.1").read_text().replace("\\-", "-")
-        self.assertEqual([option for option in options if option[1:] not in manual], [])
+        commands = re.findall(r"^  ([a-z]+) ", harness.plumber("--help").stdout, re.MULTILINE)
+        self.assertLessEqual({"leaks", "why", "sample"}, set(commands))
+        for command in commands:
+            options = re.findall(r"--[a-z-]+", harness.plumber(command, "--help", status=0).stdout)
+            pages = (harness.ROOT / "man" / name for name in ("plumber.1", f"plumber-{command}.1"))
+            manual = "".join(page.read_text() for page in pages if page.exists()).replace("\\", "")
+            self.assertIn("--json", options)
+            self.assertEqual([name for name in options if name[1:] not in manual], [], command)
 
     def test_version(self):
         header = (harness.ROOT / "include/plumber/plumber.h").read_text()
