@@ -4,8 +4,9 @@
 #include "attach/base/range.h"
 
 struct heap_arena {
+	const char *allocator, *trim_call; /* as in struct allocator */
 	uint64_t address;
-	struct range spare;   /* free memory outside the regions, not yet cut into blocks */
+	range_vec spare;      /* free memory that is not cut into blocks; sorted */
 	range_vec returnable; /* the pages that trimming would drop, resident or not; sorted */
 };
 

@@ -34,6 +34,11 @@ struct plumber_error *cells_init(struct cells *cells, struct budget *budget)
 	TRY(reserve_init(&cells->traits_memory, budget, trait_bytes(most)));
 	cells->kinds = cells->kinds_memory.base;
 	cells->traits = cells->traits_memory.base;
+	vec_for_each(region, &cells->regions) {
+		if (region->exact_sizes && !cells->slack_memory.base)
+			TRY(reserve_init(&cells->slack_memory, budget, most));
+		region->slack = region->exact_sizes ? cells->slack_memory.base : NULL;
+	}
 	return NULL;
 }
 
@@ -46,6 +51,7 @@ struct plumber_error *cells_prepare(struct cells *cells, uint64_t bytes)
 				 "the heap has over %u blocks, which is more than plumber can hold",
 				 CELL_LIMIT);
 	TRY(reserve_commit(&cells->kinds_memory, min_u64(most, cells->kinds_memory.capacity)));
+	TRY(reserve_commit(&cells->slack_memory, min_u64(most, cells->slack_memory.capacity)));
 	return reserve_commit(&cells->traits_memory,
 			      min_u64(trait_bytes(most), cells->traits_memory.capacity));
 }
@@ -179,4 +185,5 @@ void cells_free(struct cells *cells)
 	reserve_free(&cells->starts_memory);
 	reserve_free(&cells->kinds_memory);
 	reserve_free(&cells->traits_memory);
+	reserve_free(&cells->slack_memory);
 }

@@ -13,11 +13,13 @@
 #define CELL_LIMIT (UINT32_C(1) << 30)
 /* The granule shift of a region that is a single block. */
 #define SOLE_CELL_SHIFT 47
+#define NO_ARENA UINT32_MAX
 
 enum cell_kind {
 	CELL_USED,
 	CELL_UNSURE, /* looks used, but may not be a block of the program's: never call it leaked */
 	CELL_FREE,
+	CELL_SPARE,    /* free, but not cut into blocks */
 	CELL_INTERNAL, /* the allocator's own */
 	CELL_FOREIGN,  /* not understood as blocks, so whatever it points to is alive */
 	CELL_KINDS,
@@ -28,6 +30,8 @@ enum cell_trait {
 	TRAIT_COOKIE_8, /* a cookie could end 8 bytes in */
 	TRAIT_COOKIE_16,
 	TRAIT_TEXT,
+	/* The program may have been given its start rounded up to a power of two. */
+	TRAIT_ROUNDED_UP,
 	CELL_TRAITS,
 };
 
@@ -36,23 +40,29 @@ struct region {
 	uint8_t shift;	  /* cells start at multiples of 1 << shift from range.start */
 	uint8_t header;	  /* the allocator's own links point this far before a block */
 	uint8_t overhead; /* bytes at the end of each cell that the program may not use */
+	bool exact_sizes; /* each cell has some bytes of slack before those */
+	bool rounds_up;	  /* some cell has TRAIT_ROUNDED_UP */
 	uint32_t tag;	  /* for the allocator's own use */
-	uint32_t arena;	  /* the index of the one that it is in, if region_in_arena() */
+	uint32_t arena;	  /* the index of the one that it is in, or NO_ARENA */
 
+	uint8_t walker;	    /* the index of its allocator's */
 	bool abuts_mapping; /* so a pointer to its end means the start of that */
+	uint8_t *slack;	    /* by cell number; NULL without exact_sizes */
 	struct ranked_word *starts;
 	/* The last cell is an empty one at range.end, which has no bit. */
 	uint32_t first_cell, last_cell;
 };
 
+typedef VEC(struct region) region_vec;
+
 struct cells {
-	VEC(struct region) regions; /* sorted and disjoint */
+	region_vec regions; /* sorted and disjoint */
 	uint32_t count;
 	uint8_t *kinds;
 	uint64_t *traits; /* CELL_TRAITS bits a cell */
 	/* For every so many cells, the word of all the bitmaps that holds its start. */
 	uint32_t *landmarks;
-	struct reserve landmarks_memory, starts_memory, kinds_memory, traits_memory;
+	struct reserve landmarks_memory, starts_memory, kinds_memory, traits_memory, slack_memory;
 };
 
 struct cell {
@@ -85,12 +95,6 @@ static inline bool cells_has_trait(const struct cells *cells, uint32_t number,
 				   enum cell_trait trait)
 {
 	return bitmap_test(cells->traits, (uint64_t)number * CELL_TRAITS + trait);
-}
-
-/* A block that is mapped on its own is in none. */
-static inline bool region_in_arena(const struct region *region)
-{
-	return region->shift != SOLE_CELL_SHIFT;
 }
 
 static inline uint64_t region_granule(const struct region *region, uint64_t address)
@@ -160,10 +164,19 @@ static inline uint64_t cell_end(const struct cell *cell)
 	return region_address(region, word * 64 + lowest_bit(later));
 }
 
+/* The bytes at its end that the program may not use. */
+static inline uint64_t cell_overhead(const struct cell *cell)
+{
+	const struct region *region = cell->region;
+
+	return region->overhead +
+	       (uint64_t)(unlikely(region->slack) ? region->slack[cell->number] : 0);
+}
+
 /* The bytes that the program may use. */
 static inline uint64_t cell_size(const struct cell *cell)
 {
-	return cell_end(cell) - cell->start - cell->region->overhead;
+	return cell_end(cell) - cell->start - cell_overhead(cell);
 }
 
 /* Steps to the next number. There must be one. */

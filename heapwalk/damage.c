@@ -13,6 +13,15 @@ static const struct {
 				      "probably by a write after it was freed" },
 	[DAMAGE_DOUBLE_FREE] = { "double_free",
 				 "it is on the free lists twice, so it was freed twice" },
+	[DAMAGE_BAD_FREE_LINK] = { "bad_free_link", "its link in a list of free blocks is broken, "
+						    "probably by a write after it was freed" },
+	[DAMAGE_BAD_COUNT] = { "bad_count",
+			       "the free blocks that start here are not as many as the "
+			       "allocator counts, probably through a double free or a "
+			       "write after one" },
+	[DAMAGE_BAD_METADATA] = { "bad_metadata", "the allocator's record of this memory "
+						  "contradicts itself or another" },
+	[DAMAGE_OVERRUN] = { "overrun", "the guard byte after it has been overwritten" },
 };
 
 struct plumber_error *damage_add(damage_vec *list, struct damage damage)

@@ -4,27 +4,67 @@
 #include "heapwalk/allocator.h"
 #include "heapwalk/rivals.h"
 
-static const struct allocator *const allocators[] = { &glibc_allocator };
+/* glibc is last, because it hunts for its mmapped blocks in whatever the others leave. */
+static const struct allocator *const allocators[] = {
+	/* jemalloc */
+
+	/* tcmalloc */
+
+	/* mimalloc */
+
+	/* musl */
+
+	&glibc_allocator,
+};
+
+struct plumber_error *heap_adopt(struct heap *heap, const struct allocator *allocator, void *state,
+				 const struct module *module)
+{
+	const struct walker walker = { allocator, state, module ? module->range.start : 0 };
+	struct plumber_error *error =
+		heap->walkers.count < WALKER_LIMIT
+			? vec_push(&heap->walkers, walker)
+			: error_new(
+				  ERROR_TOO_LARGE,
+				  "the program has over %d allocators, which is more than plumber can walk",
+				  WALKER_LIMIT);
+
+	if (error)
+		allocator->free(state);
+	return error;
+}
 
 struct plumber_error *heap_detect(struct heap *heap)
 {
-	for (size_t i = 0; !heap->state && i < ARRAY_SIZE(allocators); i++) {
-		heap->allocator = allocators[i];
-		TRY(heap->allocator->detect(heap, &heap->state));
-	}
-	TRY(rivals_check(heap->target, heap->state && !heap->allocator->is_dormant(heap->state),
-			 heap->warnings));
-	if (heap->state)
+	for (size_t i = 0; i < ARRAY_SIZE(allocators); i++)
+		TRY(allocators[i]->detect(heap));
+	TRY(rivals_check(heap));
+	if (heap->walkers.count)
 		return NULL;
 	return error_new(ERROR_UNKNOWN_ALLOCATOR,
 			 "found no malloc that plumber knows: the program has an allocator of its "
-			 "own (as Go's do, and those linked statically with musl), or a glibc of "
-			 "unknown layout; plumber reads glibc 2.12 to 2.44");
+			 "own (as Go's do), or a glibc, jemalloc, tcmalloc, mimalloc or musl of "
+			 "unknown layout");
 }
 
-const char *heap_allocator_name(const struct heap *heap)
+static bool is_first_in_use(const struct heap *heap, const struct walker *walker)
 {
-	return heap->allocator->name;
+	for (const struct walker *other = heap->walkers.items; other <= walker; other++)
+		if (other->allocator == walker->allocator &&
+		    !other->allocator->is_dormant(other->state))
+			return other == walker;
+	return false;
+}
+
+const char *heap_allocator_name(const struct heap *heap, size_t index)
+{
+	size_t seen = 0;
+
+	vec_for_each(walker, &heap->walkers)
+		if (is_first_in_use(heap, walker) && seen++ == index)
+			return walker->allocator->name;
+	return !seen && !index && heap->walkers.count ? heap->walkers.items[0].allocator->name
+						      : NULL;
 }
 
 bool heap_thread_busy(const void *context, const struct thread *thread, unsigned round)
@@ -32,13 +72,61 @@ bool heap_thread_busy(const void *context, const struct thread *thread, unsigned
 	struct heap *heap = (struct heap *)context;
 
 	heap->could_run_on = true;
-	return heap->allocator->is_busy(heap->state, thread, round);
+	vec_for_each(walker, &heap->walkers)
+		if (walker->allocator->is_busy(walker->state, thread, round))
+			return true;
+	return false;
+}
+
+static const struct walker *walker_of(const struct heap *heap, const struct region *region)
+{
+	return &heap->walkers.items[region->walker];
+}
+
+/* Regions that overlap can come only from a forged or badly damaged heap, or from nesting. */
+static struct plumber_error *order_regions(struct heap *heap)
+{
+	region_vec *regions = &heap->cells.regions;
+
+	vec_sort(regions, compare_keys);
+	for (size_t i = 1; i < regions->count; i++) {
+		const struct region *before = &regions->items[i - 1], *region = &regions->items[i];
+
+		if (region_with_header(region).start < before->range.end)
+			return error_new(
+				ERROR_UNKNOWN_LAYOUT,
+				"heaps of %s and of %s overlap, so their bookkeeping is "
+				"destroyed or of an unknown layout; no block can be trusted",
+				walker_of(heap, before)->allocator->name,
+				walker_of(heap, region)->allocator->name);
+	}
+	return NULL;
+}
+
+static struct plumber_error *survey_each(struct heap *heap, const stack_vec *stacks,
+					 region_vec *all)
+{
+	vec_for_each(walker, &heap->walkers) {
+		TRY(walker->allocator->survey(walker->state, stacks));
+		ranges_normalise(&heap->owned);
+		vec_for_each(region, &heap->cells.regions) {
+			region->walker = (uint8_t)(walker - heap->walkers.items);
+			TRY(vec_push(all, *region));
+		}
+		vec_free(&heap->cells.regions);
+	}
+	return NULL;
 }
 
 struct plumber_error *heap_survey(struct heap *heap, const stack_vec *stacks)
 {
-	TRY(heap->allocator->survey(heap->state, stacks));
-	ranges_normalise(&heap->owned);
+	AUTO_VEC region_vec all = { 0 };
+
+	TRY(peek_begin(heap));
+	TRY(survey_each(heap, stacks, &all));
+	heap->cells.regions = all;
+	all = (region_vec){ 0 };
+	TRY(order_regions(heap));
 	return cells_init(&heap->cells, heap->budget);
 }
 
@@ -48,8 +136,9 @@ static struct plumber_error *end_current_region(struct heap *heap)
 		return NULL;
 
 	struct region *region = &heap->cells.regions.items[heap->regions_begun - 1];
+	const struct walker *walker = walker_of(heap, region);
 	TRY(cells_prepare(&heap->cells, 0));
-	TRY(heap->allocator->end_region(heap->state, region));
+	TRY(walker->allocator->end_region(walker->state, region));
 	cells_end_region(&heap->cells, region);
 	return NULL;
 }
@@ -59,20 +148,23 @@ static struct plumber_error *begin_regions(struct heap *heap, size_t count)
 {
 	for (; heap->regions_begun < count; heap->regions_begun++) {
 		struct region *region = &heap->cells.regions.items[heap->regions_begun];
+		const struct walker *walker = walker_of(heap, region);
 
 		TRY(end_current_region(heap));
 		TRY(cells_prepare(&heap->cells, 0));
 		cells_begin_region(&heap->cells, region);
-		heap->allocator->begin_region(heap->state, region);
+		walker->allocator->begin_region(walker->state, region);
 	}
 	return NULL;
 }
 
 struct plumber_error *heap_walk(struct heap *heap, size_t region, const struct window *window)
 {
+	const struct walker *walker = walker_of(heap, &heap->cells.regions.items[region]);
+
 	TRY(begin_regions(heap, region + 1));
 	TRY(cells_prepare(&heap->cells, window->size));
-	return heap->allocator->walk(heap->state, &heap->cells.regions.items[region], window);
+	return walker->allocator->walk(walker->state, &heap->cells.regions.items[region], window);
 }
 
 struct plumber_error *heap_end_walk(struct heap *heap)
@@ -96,11 +188,45 @@ uint64_t heap_bytes_in_doubt(const struct heap *heap)
 	return bytes;
 }
 
-struct plumber_error *heap_finish(struct heap *heap)
+static void arenas_free(heap_arena_vec *arenas)
 {
+	vec_for_each(arena, arenas) {
+		vec_free(&arena->spare);
+		vec_free(&arena->returnable);
+	}
+	vec_free(arenas);
+}
+
+/* An allocator numbers its arenas from 0, and the heap numbers them all. */
+static struct plumber_error *gather_arenas(struct heap *heap, const struct walker *walker)
+{
+	CLEANUP(arenas_free) heap_arena_vec own = { 0 };
+
+	TRY(walker->allocator->list_arenas(walker->state, &own));
+	vec_for_each(region, &heap->cells.regions)
+		if (walker_of(heap, region) == walker)
+			region->arena = region->arena < own.count
+						? region->arena + (uint32_t)heap->arenas.count
+						: NO_ARENA;
+	vec_for_each(arena, &own) {
+		arena->allocator = walker->allocator->name;
+		arena->trim_call = walker->allocator->trim_call;
+		TRY(vec_push(&heap->arenas, *arena));
+		*arena = (struct heap_arena){ 0 };
+	}
+	return NULL;
+}
+
+struct plumber_error *heap_finish(struct heap *heap, struct saved_memory saved)
+{
+	heap->saved = saved;
 	TRY(cells_index(&heap->cells, heap->budget));
-	TRY(heap->allocator->finish(heap->state));
-	TRY(heap->allocator->list_arenas(heap->state, &heap->arenas));
+	vec_for_each(walker, &heap->walkers) {
+		TRY(walker->allocator->finish(walker->state));
+		/* A libc that another allocator has displaced has an arena only in name. */
+		if (!walker->allocator->is_dormant(walker->state) || heap->walkers.count == 1)
+			TRY(gather_arenas(heap, walker));
+	}
 	if (!heap->damage.count)
 		return NULL;
 
@@ -115,12 +241,12 @@ struct plumber_error *heap_finish(struct heap *heap)
 
 void heap_free(struct heap *heap)
 {
-	if (heap->state)
-		heap->allocator->free(TAKE(heap->state));
+	vec_for_each(walker, &heap->walkers)
+		walker->allocator->free(walker->state);
+	vec_free(&heap->walkers);
+	free(TAKE(heap->recent_pages));
 	cells_free(&heap->cells);
 	vec_free(&heap->owned);
-	vec_for_each(arena, &heap->arenas)
-		vec_free(&arena->returnable);
-	vec_free(&heap->arenas);
+	arenas_free(&heap->arenas);
 	vec_free(&heap->damage);
 }

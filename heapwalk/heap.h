@@ -2,10 +2,20 @@
 #pragma once
 
 #include "attach/stacks.h"
+#include "attach/unwind.h"
 #include "heapwalk/arenas.h"
 #include "heapwalk/cells.h"
 #include "heapwalk/damage.h"
 #include "heapwalk/window.h"
+
+#define WALKER_LIMIT 16
+
+/* One copy of one allocator. */
+struct walker {
+	const struct allocator *allocator;
+	void *state;
+	uint64_t module; /* where the one with its code starts; 0 if unknown */
+};
 
 /* The caller sets the first four fields, and zeroes the rest. */
 struct heap {
@@ -14,19 +24,21 @@ struct heap {
 	warning_vec *warnings;
 	bool thorough; /* spend memory to say where damage is, not only that there is some */
 
-	const struct allocator *allocator;
-	void *state;
+	VEC(struct walker) walkers;
 	struct cells cells;
 	range_vec owned; /* the allocator's memory and its bookkeeping, none of which is a root */
 	heap_arena_vec arenas;
 	damage_vec damage;
+	struct recent_page *recent_pages;
+	struct saved_memory saved;
 	size_t regions_begun;
 	bool could_run_on; /* false for a core, and for a process that a signal has stopped */
 };
 
-/* Finds the allocator, or refuses the target by name. */
+/* Finds the allocators, or refuses the target by name. */
 struct plumber_error *heap_detect(struct heap *heap);
-const char *heap_allocator_name(const struct heap *heap);
+/* The allocators in use, each once, or else the one that would be. NULL past the last. */
+const char *heap_allocator_name(const struct heap *heap, size_t index);
 /* For hold_options.should_run_on, with the heap as its context. */
 bool heap_thread_busy(const void *heap, const struct thread *thread, unsigned round);
 struct plumber_error *heap_survey(struct heap *heap, const stack_vec *stacks);
@@ -40,7 +52,8 @@ static inline struct range region_with_header(const struct region *region)
 /* Takes the windows in address order. */
 struct plumber_error *heap_walk(struct heap *heap, size_t region, const struct window *window);
 struct plumber_error *heap_end_walk(struct heap *heap);
-struct plumber_error *heap_finish(struct heap *heap);
+/* `saved` has the pointers that the walk passed over, and need last no longer than the call. */
+struct plumber_error *heap_finish(struct heap *heap, struct saved_memory saved);
 /* The bytes in foreign and unsure cells. */
 uint64_t heap_bytes_in_doubt(const struct heap *heap);
 void heap_free(struct heap *heap);

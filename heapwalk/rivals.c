@@ -2,6 +2,7 @@
 
 #include "attach/base/bits.h"
 #include "attach/linkage.h"
+#include "heapwalk/allocator.h"
 
 static const struct rival {
 	const char *name;
@@ -14,7 +15,7 @@ static const struct rival {
 	{ "tcmalloc", "libtcmalloc", "tc_malloc" },
 	{ "tcmalloc", NULL, "TCMallocInternalMalloc" },
 	{ "mimalloc", "libmimalloc", "mi_malloc" },
-	{ "musl's malloc", "ld-musl", "__dls3" },
+	{ "musl", "ld-musl", "__dls3" },
 	{ "TBB's malloc", "libtbbmalloc_proxy", "__TBB_malloc_proxy" },
 	{ "Scudo", "libclang_rt.scudo", "__scudo_print_stats" },
 	{ "AddressSanitizer's malloc", "libasan", "__asan_init" },
@@ -94,15 +95,26 @@ static const char *identify_by_message(struct plumber_target *target, const stru
 static struct plumber_error *refuse(const char *name, const struct module *module)
 {
 	return error_new(ERROR_UNSUPPORTED_ALLOCATOR,
-			 "the program allocates with %s (in %s), and plumber reads only glibc's "
-			 "malloc; use that allocator's own heap profiler, or run without it",
+			 "the program allocates with %s (in %s), which plumber cannot read "
+			 "in this version or build; use that allocator's own heap profiler, or run "
+			 "without it",
 			 name, module->path);
 }
 
-static struct plumber_error *check_module(struct plumber_target *target,
-					  const struct module *module, bool ours_in_use,
-					  warning_vec *warnings)
+/* Whether that allocator was found in the module, or with NULL whether any was. */
+static bool is_walked(const struct heap *heap, const struct module *module, const char *name)
 {
+	vec_for_each(walker, &heap->walkers)
+		if ((!name || strcmp(walker->allocator->name, name) == 0) &&
+		    (walker->module == module->range.start || (name && !walker->module)))
+			return true;
+	return false;
+}
+
+static struct plumber_error *check_module(struct heap *heap, const struct module *module,
+					  bool ours_in_use)
+{
+	struct plumber_target *target = heap->target;
 	const struct linkage linkage = linkage_of(target, module);
 	/* From 3.13 Python has a mimalloc inside, which it does not use unless told to. */
 	const bool look_inside =
@@ -116,6 +128,8 @@ static struct plumber_error *check_module(struct plumber_target *target,
 
 	if (has(linkage.exports, GLIBC_MARK) || has(linkage.exports, LOADER_MARK))
 		return NULL;
+	if ((rival || replaces_malloc) && is_walked(heap, module, rival))
+		return NULL;
 	if (rival && (replaces_malloc || !ours_in_use))
 		return refuse(rival, module);
 	if (replaces_malloc && !ours_in_use)
@@ -123,18 +137,21 @@ static struct plumber_error *check_module(struct plumber_target *target,
 	/* A mere string is no ground for a refusal. */
 	if (!rival && look_inside)
 		rival = identify_by_message(target, module);
-	if (!rival && (!replaces_malloc || may_wrap))
+	if (rival ? is_walked(heap, module, rival) : !replaces_malloc || may_wrap)
 		return NULL;
 	return warning_add(
-		warnings, "other_allocator", IMPACT_INCOMPLETE, 0,
+		heap->warnings, "other_allocator", IMPACT_INCOMPLETE, 0,
 		"the program also allocates with %s (in %s), whose blocks were not checked",
 		rival ?: "a malloc of its own", module->path);
 }
 
-struct plumber_error *rivals_check(struct plumber_target *target, bool ours_in_use,
-				   warning_vec *warnings)
+struct plumber_error *rivals_check(struct heap *heap)
 {
-	vec_for_each(module, &target->modules)
-		TRY(check_module(target, module, ours_in_use, warnings));
+	bool ours_in_use = false;
+
+	vec_for_each(walker, &heap->walkers)
+		ours_in_use |= !walker->allocator->is_dormant(walker->state);
+	vec_for_each(module, &heap->target->modules)
+		TRY(check_module(heap, module, ours_in_use));
 	return NULL;
 }

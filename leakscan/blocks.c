@@ -87,7 +87,7 @@ static void tally_cells(void *context, size_t task, unsigned worker)
 	for (struct cell cell = cells_get(cells, (uint32_t)(task * CELLS_PER_TASK));
 	     cell.number < end;) {
 		struct plumber_total *total = &totals[cells->kinds[cell.number]];
-		const uint64_t start = cell.start + cell.region->overhead;
+		const uint64_t start = cell.start + cell_overhead(&cell);
 
 		cell_advance(&cell);
 		total->blocks++;

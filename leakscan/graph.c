@@ -39,6 +39,18 @@ struct saved_memory graph_as_memory(const struct graph *graph)
 	return (struct saved_memory){ saved_word, graph };
 }
 
+static uint64_t sieved_word(const void *graph, uint64_t address)
+{
+	const struct link *link = graph_link_at(graph, address);
+
+	return link && link_bits(*link) < LINK_TOP_BIT ? link_bits(*link) : 0;
+}
+
+struct saved_memory graph_as_sieved(const struct graph *graph)
+{
+	return (struct saved_memory){ sieved_word, graph };
+}
+
 uint64_t graph_link_address(const struct graph *graph, const struct link *link)
 {
 	const uint32_t index = (uint32_t)(link - graph->links);

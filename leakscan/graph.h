@@ -77,6 +77,8 @@ const struct link *graph_link_at(const struct graph *graph, uint64_t address);
 uint64_t graph_pointer_at(const struct graph *graph, uint64_t address);
 /* Return addresses and saved frame pointers are pointers, so the graph can be unwound. */
 struct saved_memory graph_as_memory(const struct graph *graph);
+/* The same before the links are resolved, with no tagged pointers. */
+struct saved_memory graph_as_sieved(const struct graph *graph);
 /* Where a link of `links` was. */
 uint64_t graph_link_address(const struct graph *graph, const struct link *link);
 void graph_free(struct graph *graph);

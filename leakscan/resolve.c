@@ -10,10 +10,39 @@
 #define PREFETCH_DISTANCE 64
 #define SPANS_PER_TASK 8
 
-static struct link resolve_inside(const struct region *region, uint32_t cell, uint64_t address)
+/* Whether rounding `start` up to some power of two gives `address`. */
+static bool is_rounded_up(uint64_t start, uint64_t address)
+{
+	return address - start < (address & -address);
+}
+
+static struct link resolve_in_slot(const struct cells *cells, const struct cell *cell,
+				   uint64_t address)
+{
+	const uint64_t offset = address - cell->start;
+	enum link_kind kind = LINK_INTERIOR;
+
+	if (cell->region->slack && offset >= cell_size(cell)) {
+		if (offset > cell_size(cell))
+			return link_pack(address);
+		kind = LINK_PAST_END;
+	} else if (cells_has_trait(cells, cell->number, TRAIT_ROUNDED_UP) &&
+		   is_rounded_up(cell->start, address)) {
+		kind = LINK_IDIOM;
+	}
+	return link_to_cell(cell->number, kind, offset);
+}
+
+static struct link resolve_inside(const struct cells *cells, const struct region *region,
+				  uint32_t cell, uint64_t address)
 {
 	enum link_kind kind = LINK_INTERIOR;
 
+	if (unlikely(region->slack || region->rounds_up))
+		return resolve_in_slot(
+			cells,
+			&(struct cell){ region, cell, region_cell_start(region, cell, address) },
+			address);
 	if (region->overhead &&
 	    region_has_start(region, align_down(address, WORD) + region->overhead)) {
 		if (address % WORD)
@@ -24,15 +53,18 @@ static struct link resolve_inside(const struct region *region, uint32_t cell, ui
 	return link_to_cell(cell, kind, address - region_cell_start(region, cell, address));
 }
 
-static inline struct link resolve_address(const struct region *region, uint64_t address)
+static inline struct link resolve_address(const struct cells *cells, const struct region *region,
+					  uint64_t address)
 {
 	if (address < region->range.end) {
 		const uint32_t cell = region_cell(region, address);
 
-		return region_has_start(region, address) ? link_to_cell(cell, LINK_START, 0)
-							 : resolve_inside(region, cell, address);
+		return region_has_start(region, address)
+			       ? link_to_cell(cell, LINK_START, 0)
+			       : resolve_inside(cells, region, cell, address);
 	}
-	if (address == region->range.end && !region->overhead && !region->abuts_mapping)
+	if (address == region->range.end && !region->overhead && !region->slack &&
+	    !region->abuts_mapping)
 		return link_to_cell(region->last_cell - 1, LINK_PAST_END, LINK_FAR_OFFSET);
 	return link_pack(address);
 }
@@ -50,8 +82,9 @@ static inline struct link resolve_link(const struct cells *cells, const struct r
 			*near = region;
 	}
 
-	const struct link link = address < region->range.start ? link_pack(address)
-							       : resolve_address(region, address);
+	const struct link link = address < region->range.start
+					 ? link_pack(address)
+					 : resolve_address(cells, region, address);
 	if (likely(link_bits(sieved) < LINK_TOP_BIT))
 		return link;
 	return link_is_to_cell(link) ? link_to_cell(link_cell(link), LINK_TAGGED, link_offset(link))

@@ -78,7 +78,7 @@ static struct plumber_error *capture(struct plumber_scan *scan)
 static struct plumber_error *resolve(struct plumber_scan *scan)
 {
 	progress_begin(scan->options.progress, "resolving", 0);
-	TRY(heap_finish(&scan->heap));
+	TRY(heap_finish(&scan->heap, graph_as_sieved(&scan->graph)));
 	TRY(resolve_run(scan));
 	budget_clear_stock(&scan->budget);
 	return NULL;

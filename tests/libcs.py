@@ -30,6 +30,22 @@ def run(*command, **options):
     return done.stdout
 
 
+def conda_create(prefix, *packages):
+    run("micromamba", "create", "--yes", "--quiet", "--prefix", prefix, "--override-channels",
+        "--channel", "conda-forge", *packages)
+
+
+def cached(directory, fill):
+    """Returns `directory`, once `fill` has been given it empty and has returned."""
+    stamp = directory / "complete"
+    if not stamp.exists():
+        shutil.rmtree(directory, ignore_errors=True)
+        directory.mkdir(parents=True)
+        fill(directory)
+        stamp.touch()
+    return directory
+
+
 @dataclasses.dataclass(frozen=True)
 class Conda:
     """conda-forge's sysroots, which come from Red Hat's family and carry its backports."""
@@ -41,8 +57,7 @@ class Conda:
 
     def unpack(self, sysroot, scratch):
         """Fills `sysroot`, and returns the version of glibc that its package claims."""
-        run("micromamba", "create", "--yes", "--quiet", "--prefix", scratch / "prefix",
-            "--override-channels", "--channel", "conda-forge", f"sysroot_linux-64={self.version}")
+        conda_create(scratch / "prefix", f"sysroot_linux-64={self.version}")
         (scratch / "prefix" / "x86_64-conda-linux-gnu" / "sysroot").rename(sysroot)
         for locales in ("usr/lib64/locale", "usr/share"):
             shutil.rmtree(sysroot / locales, ignore_errors=True)
@@ -58,24 +73,40 @@ class Debian:
     def __str__(self):
         return f"debian-{self.suite}"
 
-    def apt(self, state):
-        """An apt-get command that knows only this suite, and keeps its files in `state`."""
-        mirrors = run("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian").split()
-        if not mirrors:
-            raise Unavailable("apt has no lists from a Debian mirror")
-        for directory in ("lists/partial", "cache/archives/partial"):
-            (state / directory).mkdir(parents=True)
-        (state / "status").touch()
-        (state / "sources.list").write_text(f"deb {mirrors[0]} {self.suite} main\n")
+    def apt(self, cache):
+        """An apt-get command that knows only this suite, and keeps its files in `cache`."""
+        state = cache / f"apt-{self.suite}"
         settings = {"Dir::Etc::SourceList": state / "sources.list", "Dir::Etc::SourceParts": "-",
                     "Dir::State::Lists": state / "lists", "Dir::State::Status": state / "status",
                     "Dir::Cache": state / "cache", "Acquire::Languages": "none"}
-        return ["apt-get", *(f"-o{name}={value}" for name, value in settings.items())]
+        command = ["apt-get", *(f"-o{name}={value}" for name, value in settings.items())]
+
+        def fetch_lists(state):
+            mirrors = run("apt-get", "indextargets", "--format", "$(REPO_URI)",
+                          "Label: Debian").split()
+            if not mirrors:
+                raise Unavailable("apt has no lists from a Debian mirror")
+            for directory in ("lists/partial", "cache/archives/partial"):
+                (state / directory).mkdir(parents=True)
+            (state / "status").touch()
+            (state / "sources.list").write_text(
+                "".join(f"{kind} {mirrors[0]} {self.suite} main\n" for kind in ("deb", "deb-src")))
+            run(*command, "update", "--error-on=any")
+
+        cached(state, fetch_lists)
+        return command
+
+    def packages(self, cache, *names):
+        """The directory into which these packages have been extracted, beside their files."""
+        def download(directory):
+            run(*self.apt(cache), "download", *names, cwd=directory)
+            for package in directory.glob("*.deb"):
+                run("dpkg-deb", "--extract", package, directory)
+
+        return cached(cache / f"{self}-{names[0]}", download)
 
     def unpack(self, sysroot, scratch):
-        apt = self.apt(scratch)
-        run(*apt, "update", "--error-on=any")
-        run(*apt, "download", "libc6", "libc6-dev", cwd=scratch)
+        run(*self.apt(sysroot.parents[1]), "download", "libc6", "libc6-dev", cwd=scratch)
         for package in scratch.glob("*.deb"):
             run("dpkg-deb", "--extract", package, sysroot)
 

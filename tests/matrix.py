@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Runs the end-to-end tests on each of many builds of glibc, which it fetches first."""
+"""Runs the end-to-end tests on each of many builds of each allocator, which it fetches first."""
 
 import argparse
 import collections
@@ -16,6 +16,7 @@ from pathlib import Path
 TESTS = Path(__file__).resolve().parent
 sys.dont_write_bytecode = True
 sys.path.insert(0, str(TESTS / "e2e"))
+import allocators  # noqa: E402
 import harness  # noqa: E402
 from libcs import Conda, Debian, Libc, Unavailable  # noqa: E402
 
@@ -37,8 +38,26 @@ LINKAGES = {
 class Variant(collections.namedtuple("Variant", "origin linkage", defaults=["pie"])):
     """A build, or the host's if `origin` is None, and a way to link against it."""
 
+    patterns = ()
+
     def __str__(self):
         return f"{self.origin or 'host'}-{self.linkage}"
+
+    def fetch(self, cache):
+        return self.origin and Libc.fetch(self.origin, cache)
+
+    def environment(self, libc):
+        """What harness.py and test_glibc.py need to know of the build."""
+        cflags, ldflags = LINKAGES[self.linkage]
+        if libc:
+            cflags = cflags + libc.cflags()
+            ldflags = ldflags + libc.ldflags(static=self.linkage.startswith("static"))
+        return {
+            "PLUMBER_LIBC_NAME": str(self),
+            "PLUMBER_LIBC_VERSION": libc.version if libc else platform.libc_ver()[1],
+            "PLUMBER_LIBC_CFLAGS": shlex.join(cflags),
+            "PLUMBER_LIBC_LDFLAGS": shlex.join(ldflags),
+        }
 
 
 VARIANTS = [
@@ -51,22 +70,8 @@ VARIANTS = [
     Variant(Conda("2.12"), "static"),
     Variant(Conda("2.28"), "static"),
     Variant(Debian("experimental"), "static-pie"),
+    *allocators.builds(),
 ]
-
-
-def environment(variant, libc):
-    """What harness.py and test_glibc.py need to know of the build."""
-    cflags, ldflags = LINKAGES[variant.linkage]
-    if libc:
-        cflags = cflags + libc.cflags()
-        ldflags = ldflags + libc.ldflags(static=variant.linkage.startswith("static"))
-    return {
-        **os.environ,
-        "PLUMBER_LIBC_NAME": str(variant),
-        "PLUMBER_LIBC_VERSION": libc.version if libc else platform.libc_ver()[1],
-        "PLUMBER_LIBC_CFLAGS": shlex.join(cflags),
-        "PLUMBER_LIBC_LDFLAGS": shlex.join(ldflags),
-    }
 
 
 def run_tests(env, patterns):
@@ -85,13 +90,13 @@ def tally(counts):
 
 def run_variant(variant, fetch, patterns):
     try:
-        env = environment(variant, fetch and fetch.result())
+        env = {**os.environ, **variant.environment(fetch.result())}
     except Unavailable as reason:
         print(f"skip {variant!s:32} could not get this build: {reason}", flush=True)
         return collections.Counter(skipped=1)
 
     start = time.monotonic()
-    counts, failures = run_tests(env, patterns)
+    counts, failures = run_tests(env, patterns or variant.patterns)
     print(f"{'FAIL' if counts['failed'] else 'ok':4} {variant!s:32} "
           f"{env['PLUMBER_LIBC_VERSION']}  {tally(counts)} in {time.monotonic() - start:.0f} s"
           f"{failures}", flush=True)
@@ -111,10 +116,9 @@ def main():
     total = collections.Counter()
     # The next builds are fetched while the first are tested.
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        fetches = {origin: pool.submit(Libc.fetch, origin, harness.BUILD / "libcs")
-                   for origin in dict.fromkeys(variant.origin for variant in variants) if origin}
-        for variant in variants:
-            total += run_variant(variant, fetches.get(variant.origin), options.patterns)
+        fetches = [pool.submit(variant.fetch, harness.BUILD / "libcs") for variant in variants]
+        for variant, fetch in zip(variants, fetches):
+            total += run_variant(variant, fetch, options.patterns)
     print(tally(total))
     return 0 if total["passed"] and not total["failed"] else 1
 

@@ -80,7 +80,13 @@ def flatten(suite):
 
 def wanted(test, patterns):
     method = getattr(test, test.id().rpartition(".")[2], None)
-    if harness.LIBC_NAME and any(hasattr(owner, "libc_independent") for owner in (test, method)):
+    if harness.ALLOCATOR != "glibc":
+        if not any(getattr(owner, "any_allocator", None) in (True, harness.ALLOCATOR)
+                   for owner in (test, method)):
+            return False
+    elif any(isinstance(getattr(owner, "any_allocator", None), str) for owner in (test, method)):
+        return False
+    elif harness.LIBC_NAME and any(hasattr(owner, "libc_independent") for owner in (test, method)):
         return False
     return not patterns or any(re.search(pattern, test.id()) for pattern in patterns)
 

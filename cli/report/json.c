@@ -57,19 +57,29 @@ static json_t *json_warnings(const warning_vec *warnings)
 	return array;
 }
 
+static json_t *json_allocators(const struct heap *heap)
+{
+	json_t *array = json_array();
+	const char *name;
+
+	for (size_t i = 0; (name = heap_allocator_name(heap, i)); i++)
+		array = json_with_item(array, json_string(name));
+	return array;
+}
+
 void json_describe_scan(struct json_stream *stream, const struct job *job)
 {
 	const struct plumber_scan *scan = job->scan;
 
 	stream_field(stream, "time", json_time(scan->time));
 	stream_field(stream, "target", json_target(job->target));
-	stream_field(
-		stream, "scan",
-		json_pack("{s[s] ss so so sb so}", "allocators", heap_allocator_name(&scan->heap),
-			  "capture", job->target->ops->capture, "pause_ms",
-			  json_milliseconds(scan->pause_ns), "total_ms",
-			  json_milliseconds(scan->total_ns), "complete",
-			  plumber_scan_complete(scan), "warnings", json_warnings(&scan->warnings)));
+	stream_field(stream, "scan",
+		     json_pack("{so ss so so sb so}", "allocators", json_allocators(&scan->heap),
+			       "capture", job->target->ops->capture, "pause_ms",
+			       json_milliseconds(scan->pause_ns), "total_ms",
+			       json_milliseconds(scan->total_ns), "complete",
+			       plumber_scan_complete(scan), "warnings",
+			       json_warnings(&scan->warnings)));
 }
 
 struct json_stream json_begin_report(const struct job *job, const char *schema)

@@ -52,13 +52,17 @@ void text_print_header(const struct job *job)
 {
 	const struct plumber_scan *scan = job->scan;
 	const struct plumber_target *target = job->target;
+	const char *allocator;
 	FILE *out = job->out;
 
 	text_print_warnings(out, job->color, &scan->warnings);
 	fprintf(out, "%s %d, ", target->ops->hold ? "process" : "core of process", target->pid);
 	print_escaped(out, target->exe ?: "an unknown program");
-	fprintf(out, ", %zu thread%s, %s malloc\n", scan->thread_count, plural(scan->thread_count),
-		heap_allocator_name(&scan->heap));
+	fprintf(out, ", %zu thread%s", scan->thread_count, plural(scan->thread_count));
+	for (size_t i = 0; (allocator = heap_allocator_name(&scan->heap, i)); i++)
+		fprintf(out, "%s %s%s", i ? " and" : ",", allocator,
+			strstr(allocator, "malloc") ? "" : " malloc");
+	fputc('\n', out);
 	fprintf(out, "scanned %s in %s", size_text(scan->bytes_read).text,
 		duration_text(scan->total_ns).text);
 	if (target->ops->hold)

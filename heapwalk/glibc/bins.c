@@ -79,7 +79,7 @@ struct plumber_error *bins_verify(struct glibc *glibc)
 	const size_t before = found->count;
 
 	/* Half-linked chunks are free either way, and a broken walk has skipped some nodes. */
-	if (!glibc->bins.checksum || glibc->unsettled || glibc->walk.lost_chunks)
+	if (!glibc->bins.checksum || glibc->busy.unsettled || glibc->walk.lost_chunks)
 		return NULL;
 
 	vec_sort(&glibc->bins.nodes, compare_keys);

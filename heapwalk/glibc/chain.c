@@ -19,7 +19,7 @@ static struct chain follow(struct glibc *glibc, uint64_t first, const struct cha
 	struct chunk_header header;
 	uint64_t previous_size = 0;
 
-	for (uint64_t chunk = first; peek(glibc, chunk, &header, sizeof(header));
+	for (uint64_t chunk = first; peek(glibc->heap, chunk, &header, sizeof(header));
 	     chunk += previous_size) {
 		const uint64_t size = tag_size(header.tag);
 
@@ -53,7 +53,8 @@ struct chain chain_at(struct glibc *glibc, uint64_t chunk, const struct chain_ru
 	struct chunk_header header;
 
 	if (chunk > rules->limit || out_of_patience(glibc) ||
-	    !peek(glibc, chunk, &header, sizeof(header)) || !may_start_chain(header, chunk, rules))
+	    !peek(glibc->heap, chunk, &header, sizeof(header)) ||
+	    !may_start_chain(header, chunk, rules))
 		return (struct chain){ 0 };
 	return follow(glibc, chunk, rules);
 }
@@ -70,7 +71,7 @@ struct chain chain_search(struct glibc *glibc, uint64_t from, const struct chain
 		for (; chunk < run->end && chunk <= rules->limit; chunk += CHUNK_ALIGNMENT) {
 			struct chunk_header header;
 
-			if (!peek(glibc, chunk, &header, sizeof(header))) {
+			if (!peek(glibc->heap, chunk, &header, sizeof(header))) {
 				chunk = align_down(chunk, PAGE) + PAGE - CHUNK_ALIGNMENT;
 				continue;
 			}

@@ -32,7 +32,7 @@ struct plumber_error *fastbins_begin(struct glibc *glibc)
 	vec_for_each(region, &glibc->heap->cells.regions)
 		most += region_granule(region, region->range.end) + 64;
 	most = min_u64(most, CELL_LIMIT);
-	TRY(reserve_init(&links->cells, glibc->heap->budget, rank_bytes(most)));
+	TRY(reserve_init(&links->cells, glibc->heap->budget, rank_bytes(CELL_LIMIT)));
 	return reserve_init(&links->words, glibc->heap->budget, most * WORD);
 }
 
@@ -88,6 +88,8 @@ static void read_link(const struct glibc *glibc, const struct arena *arena, stru
 	const uint64_t block = chunk + CHUNK_HEADER;
 	const struct region *region = cells_region(&glibc->heap->cells, block);
 
+	if (region && !region_is_walked_by(glibc->heap, region, glibc))
+		region = NULL;
 	list->next = (struct cell){ region, 0, block };
 	if (region)
 		__builtin_prefetch(&region->starts[region_granule(region, block) / 64]);

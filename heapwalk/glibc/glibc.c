@@ -10,8 +10,8 @@ bool read_header(const struct glibc *glibc, uint64_t chunk, struct chunk_header 
 
 struct plumber_error *report_damage(struct glibc *glibc, struct damage damage)
 {
-	glibc->saw_inconsistency = true;
-	return glibc->unsettled || glibc->partial ? NULL : damage_add(&glibc->heap->damage, damage);
+	glibc->busy.saw_inconsistency = true;
+	return glibc->partial ? NULL : busy_report_damage(&glibc->busy, damage);
 }
 
 struct plumber_error *report_unaccounted(struct glibc *glibc, const char *what, uint64_t expected,
@@ -34,10 +34,9 @@ static void glibc_free(void *state)
 	vec_free(&glibc->tcaches);
 	vec_free(&glibc->tcached);
 	vec_free(&glibc->cut_at);
-	vec_free(&glibc->in_flight);
+	busy_free(&glibc->busy);
 	vec_free(&glibc->bins.nodes);
 	fastbins_free(&glibc->fast_links);
-	free(glibc->recent_pages);
 	free(glibc);
 }
 
@@ -55,7 +54,7 @@ static struct plumber_error *confirm_layout(struct glibc *glibc)
 	return NULL;
 }
 
-static struct plumber_error *detect(struct heap *heap, void **state)
+static struct plumber_error *detect(struct heap *heap)
 {
 	AUTO_FREE struct glibc *glibc = malloc(sizeof(*glibc));
 
@@ -66,9 +65,11 @@ static struct plumber_error *detect(struct heap *heap, void **state)
 	if (!glibc->layout)
 		return NULL;
 	TRY(confirm_layout(glibc));
-	TRY(busy_find_code(glibc));
-	*state = TAKE(glibc);
-	return NULL;
+
+	struct glibc *adopted = TAKE(glibc);
+	TRY(heap_adopt(heap, &glibc_allocator, adopted,
+		       modules_find(&heap->target->modules, adopted->libc.start)));
+	return threads_find_code(adopted);
 }
 
 static bool is_dormant(const void *state)
@@ -78,61 +79,24 @@ static bool is_dormant(const void *state)
 
 static bool is_busy(const void *state, const struct thread *thread, unsigned round)
 {
-	return busy_thread(state, thread, round);
-}
-
-/* Regions that overlap can come only from a forged or badly damaged heap. */
-static struct plumber_error *order_regions(struct glibc *glibc)
-{
-	struct cells *cells = &glibc->heap->cells;
-
-	vec_sort(&cells->regions, compare_keys);
-	for (size_t i = 1; i < cells->regions.count; i++)
-		if (region_with_header(&cells->regions.items[i]).start <
-		    cells->regions.items[i - 1].range.end)
-			return error_new(
-				ERROR_UNKNOWN_LAYOUT,
-				"glibc's heaps overlap, so its bookkeeping is destroyed or "
-				"of an unknown layout; no block can be trusted");
-	return NULL;
+	return busy_thread(&((const struct glibc *)state)->busy, thread, round);
 }
 
 static struct plumber_error *survey(void *state, const stack_vec *stacks)
 {
 	struct glibc *glibc = state;
 
-	glibc->recent_pages = calloc(RECENT_PAGES, sizeof(*glibc->recent_pages));
-	if (!glibc->recent_pages)
-		return error_no_memory();
 	if (glibc->provisional)
 		locate_again(glibc);
 	glibc->partial = glibc->target->content.lost.count;
-	TRY(busy_survey(glibc));
+	TRY(busy_survey(&glibc->busy));
+	/* A thread that is emptying a fastbin or its tcache has the whole list in hand. */
+	glibc->lists_cut = glibc->busy.threads.count;
 	TRY(arenas_survey(glibc));
 	TRY(unlisted_survey(glibc));
-	TRY(order_regions(glibc));
+	vec_sort(&glibc->heap->cells.regions, compare_keys);
 	TRY(tcaches_survey(glibc, stacks));
 	return fastbins_begin(glibc);
-}
-
-static struct plumber_error *warn_if_busy(struct glibc *glibc)
-{
-	warning_vec *warnings = glibc->heap->warnings;
-
-	/* After a crash on damage, heap_damaged says all that this would. */
-	if (!glibc->in_flight.count || glibc->heap->damage.count)
-		return NULL;
-
-	const uint64_t bytes = heap_bytes_in_doubt(glibc->heap);
-	if (glibc->unsettled && glibc->saw_inconsistency)
-		return warning_add(warnings, "heap_busy", IMPACT_INCOMPLETE, bytes,
-				   "a thread was stopped inside malloc with the heap half updated, "
-				   "and %s could not be judged; scan again",
-				   size_text(bytes).text);
-	return warning_add(
-		warnings, "heap_busy", IMPACT_NONE, bytes,
-		"a thread seems to have been stopped inside malloc, so the blocks that it "
-		"may have had in hand count as MAYBE_LEAKED at worst");
 }
 
 static struct plumber_error *finish(void *state)
@@ -142,13 +106,14 @@ static struct plumber_error *finish(void *state)
 	TRY(tcaches_apply(glibc));
 	TRY(fastbins_apply(glibc));
 	TRY(bins_verify(glibc));
-	busy_doubt_in_flight(glibc);
+	threads_doubt_in_flight(glibc);
 	fastbins_free(&glibc->fast_links);
-	return warn_if_busy(glibc);
+	return busy_warn(&glibc->busy);
 }
 
 const struct allocator glibc_allocator = {
 	.name = "glibc",
+	.trim_call = "malloc_trim(0)",
 	.detect = detect,
 	.is_dormant = is_dormant,
 	.is_busy = is_busy,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "heapwalk/allocator.h"
+#include "heapwalk/busy.h"
 #include "heapwalk/glibc/layout.h"
 
 /* A region's tag. */
@@ -63,31 +64,21 @@ struct walk {
 	bool lost_chunks;		  /* in any region so far */
 };
 
-#define RECENT_PAGES 64
-
-struct recent_page {
-	uint64_t address; /* 0 if there is none */
-	uint8_t bytes[PAGE];
-};
-
 struct glibc {
 	struct heap *heap;
 	struct plumber_target *target;
 	uint64_t main_arena;
 	const struct arena_layout *layout;
 	bool dormant;
-	bool provisional;	  /* the layout is to be confirmed once the target is held */
-	struct range libc;	  /* the module, which in a static program is all of it */
-	struct range malloc_code; /* empty if the code could not be read */
+	bool provisional;  /* the layout is to be confirmed once the target is held */
+	struct range libc; /* the module, which in a static program is all of it */
+	struct busy busy;
 
-	struct recent_page *recent_pages;
 	VEC(struct arena) arenas;
 	struct tuning tuning;
-	range_vec tops;	   /* as each arena's totals say that its top chunk should be */
-	struct range span; /* around all the arenas' regions */
-	/* A thread is in mid-operation, or bytes are missing: what looks broken may not be. */
-	bool unsettled, partial;
-	bool saw_inconsistency;
+	range_vec tops;	       /* as each arena's totals say that its top chunk should be */
+	struct range span;     /* around all the arenas' regions */
+	bool partial;	       /* bytes are missing, so what looks broken may not be */
 	uint64_t wasted_steps; /* on chains of chunks that led nowhere */
 	bool lists_cut;	       /* some list of cached blocks could not be followed to its end */
 
@@ -96,7 +87,6 @@ struct glibc {
 	u64_vec tcaches;       /* their own blocks */
 	u64_vec tcached;       /* the blocks in them */
 	u64_vec cut_at;	       /* the last block of each list that broke off */
-	u64_vec in_flight;     /* what busy threads have in hand */
 	struct fast_links fast_links;
 	struct bins bins;
 	struct walk walk;
@@ -110,10 +100,6 @@ struct plumber_error *report_damage(struct glibc *glibc, struct damage damage);
 struct plumber_error *report_unaccounted(struct glibc *glibc, const char *what, uint64_t expected,
 					 uint64_t found);
 
-/* peek.c */
-/* target_read_all(), through a cache that is good only once the target is held. */
-bool peek(const struct glibc *glibc, uint64_t address, void *buffer, size_t size);
-
 /* locate.c */
 struct plumber_error *locate_main_arena(struct glibc *glibc);
 void locate_again(struct glibc *glibc);
@@ -121,11 +107,9 @@ void locate_again(struct glibc *glibc);
 /* tuning.c */
 bool tuning_find(const struct glibc *glibc, const struct arena *main, struct tuning *tuning);
 
-/* busy.c */
-struct plumber_error *busy_find_code(struct glibc *glibc);
-bool busy_thread(const struct glibc *glibc, const struct thread *thread, unsigned round);
-struct plumber_error *busy_survey(struct glibc *glibc);
-void busy_doubt_in_flight(struct glibc *glibc);
+/* threads.c */
+struct plumber_error *threads_find_code(struct glibc *glibc);
+void threads_doubt_in_flight(struct glibc *glibc);
 
 /* arena.c */
 bool arena_read(const struct glibc *glibc, uint64_t address, struct arena *arena);

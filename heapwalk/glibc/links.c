@@ -3,7 +3,7 @@
 bool cached_read(const struct glibc *glibc, uint64_t block, struct cached *cached)
 {
 	return block % CHUNK_ALIGNMENT == 0 && cells_region(&glibc->heap->cells, block) &&
-	       peek(glibc, block - WORD, cached, sizeof(*cached));
+	       peek(glibc->heap, block - WORD, cached, sizeof(*cached));
 }
 
 static bool continues_list(const struct glibc *glibc, const struct cached *first, uint64_t link,

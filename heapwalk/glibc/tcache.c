@@ -119,7 +119,7 @@ static bool read_tls(const struct glibc *glibc, const struct stack *stack, uint6
 		     uint64_t *word)
 {
 	return stack->descriptor && (distance % PAGE || !target_overdue(glibc->target)) &&
-	       peek(glibc, stack->descriptor - distance, word, WORD);
+	       peek(glibc->heap, stack->descriptor - distance, word, WORD);
 }
 
 /*
@@ -251,7 +251,8 @@ static struct plumber_error *follow_list(struct glibc *glibc, const struct stack
 		previous = block;
 		word = cached.word;
 	}
-	if (glibc->tcached.count - first < blocks_held(glibc, tcache, bin) && !glibc->unsettled)
+	if (glibc->tcached.count - first < blocks_held(glibc, tcache, bin) &&
+	    !glibc->busy.unsettled)
 		return report_cut(glibc, stack, previous, word);
 	return NULL;
 }

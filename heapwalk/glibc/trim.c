@@ -20,7 +20,7 @@ static struct plumber_error *drop_inside(struct heap_arena *arena, struct range 
 static struct plumber_error *lower_break(const struct glibc *glibc, struct heap_arena *arena,
 					 uint64_t top)
 {
-	const uint64_t end = arena->spare.end;
+	const uint64_t end = arena->spare.items[0].end;
 	const struct mapping *mapping = mappings_find(&glibc->target->mappings, end - 1);
 
 	if (!mapping || mapping->range.end != align_up(end, PAGE) || end <= top + SMALLEST_CHUNK)
@@ -45,7 +45,7 @@ static struct plumber_error *trim_run(const struct glibc *glibc, const struct re
 		TRY(drop_inside(arena, (struct range){ run.start, cell.start }));
 		run.start = cell_end(&cell);
 	}
-	if (run.end != arena->spare.start)
+	if (!arena->spare.count || run.end != arena->spare.items[0].start)
 		return drop_inside(arena, run);
 	return region->tag == REGION_MAIN_ARENA
 		       ? lower_break(glibc, arena, run.start - CHUNK_HEADER)
@@ -114,11 +114,13 @@ struct plumber_error *trim_list_arenas(const void *state, heap_arena_vec *arenas
 {
 	const struct glibc *glibc = state;
 
-	vec_for_each(arena, &glibc->arenas)
-		TRY(vec_push(arenas, (struct heap_arena){ .address = arena->address,
-							  .spare = spare_of(glibc, arena) }));
+	vec_for_each(arena, &glibc->arenas) {
+		TRY(vec_push(arenas, (struct heap_arena){ .address = arena->address }));
+		TRY(ranges_add(&vec_last(arenas)->spare, spare_of(glibc, arena)));
+	}
 	vec_for_each(region, &glibc->heap->cells.regions)
-		if (region_in_arena(region) && region->arena < arenas->count)
+		if (region_is_walked_by(glibc->heap, region, glibc) &&
+		    region->arena < arenas->count)
 			TRY(trim_region(glibc, region, &arenas->items[region->arena]));
 	return NULL;
 }

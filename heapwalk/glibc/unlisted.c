@@ -78,7 +78,7 @@ static uint64_t skip_filler(const struct glibc *glibc, struct range range,
 		/* Most blocks differ on their first page, which has been read already. */
 		size_t size = min_u64(range.end - at,
 				      at == range.start ? PAGE - at % PAGE : sizeof(units));
-		if (at != range.start || !peek(glibc, at, units, size))
+		if (at != range.start || !peek(glibc->heap, at, units, size))
 			size = target_read(target, at, units, size);
 		if (size < CHUNK_HEADER)
 			break;
@@ -102,13 +102,13 @@ static uint64_t find_real_header(const struct glibc *glibc, struct range memory,
 	uint64_t chunk = memory.start + CHUNK_HEADER;
 	struct chunk_header inner;
 
-	if (!peek(glibc, chunk, &inner, sizeof(inner)))
+	if (!peek(glibc->heap, chunk, &inner, sizeof(inner)))
 		return memory.start;
 	if (!mapping_size(inner, CHUNK_HEADER)) {
 		const struct range rest = { chunk, min_u64(memory.end, memory.start + reach) };
 
 		chunk = skip_filler(glibc, rest, inner);
-		if (!chunk || !peek(glibc, chunk, &inner, sizeof(inner)) ||
+		if (!chunk || !peek(glibc->heap, chunk, &inner, sizeof(inner)) ||
 		    !mapping_size(inner, chunk - memory.start))
 			return memory.start;
 	}
@@ -140,6 +140,7 @@ static struct plumber_error *try_mmapped(struct hunt *hunt, uint64_t base,
 				.shift = SOLE_CELL_SHIFT,
 				.header = CHUNK_HEADER,
 				.tag = REGION_MMAPPED,
+				.arena = NO_ARENA,
 			});
 }
 
@@ -198,7 +199,7 @@ static struct plumber_error *try_page(struct hunt *hunt, uint64_t page, uint64_t
 {
 	struct chunk_header header;
 
-	if (!peek(hunt->glibc, page, &header, sizeof(header)))
+	if (!peek(hunt->glibc->heap, page, &header, sizeof(header)))
 		return NULL;
 	if (header.tag & IS_MMAPPED)
 		return try_mmapped(hunt, page, header, limit, end);

@@ -32,6 +32,7 @@ enum account_part account_part_of(uint8_t verdict)
 	case VERDICT_REACHED:
 		return PART_REACHED;
 	case CELL_FREE:
+	case CELL_SPARE:
 		return PART_FREE_RESIDENT;
 	case CELL_INTERNAL:
 		return PART_ALLOCATOR;
@@ -63,11 +64,16 @@ static void add_regions(const struct plumber_scan *scan, uint64_t *parts)
 	parts[PART_MAYBE_LEAKED] += scan->totals[PLUMBER_MAYBE_LEAKED].bytes;
 	parts[PART_REACHED] += scan->totals[PLUMBER_REACHED].bytes;
 	parts[PART_FREE_RESIDENT] += scan->totals[PLUMBER_FREE].bytes;
+	add_cells_of_kind(cells, CELL_SPARE, parts);
 	add_cells_of_kind(cells, CELL_INTERNAL, parts);
 	add_cells_of_kind(cells, CELL_FOREIGN, parts);
-	vec_for_each(region, &cells->regions)
+	vec_for_each(region, &cells->regions) {
 		parts[PART_ALLOCATOR] +=
 			(uint64_t)(region->last_cell - region->first_cell) * region->overhead;
+		for (uint32_t cell = region->first_cell; region->slack && cell < region->last_cell;
+		     cell++)
+			parts[PART_ALLOCATOR] += region->slack[cell];
+	}
 }
 
 static struct plumber_error *find_gaps(struct gaps *gaps, const struct region *region,
@@ -96,13 +102,14 @@ void account_divide(const struct cells *cells, const struct region *region, stru
 		    uint64_t parts[PART_COUNT])
 {
 	/* The cell at the limit may be huge, and where it ends is of no interest. */
-	const uint64_t limit = min_u64(range.end + region->overhead, region->range.end);
+	const uint64_t most_overhead = region->overhead + (region->slack ? UINT8_MAX : 0U);
+	const uint64_t limit = min_u64(range.end + most_overhead, region->range.end);
 	const uint32_t last = region_cell(region, limit - 1);
 
 	for (struct cell cell = { region, region_cell(region, range.start), range.start };
 	     cell.start < range.end; cell.number++) {
 		const uint64_t end = cell.number == last ? limit : cell_end(&cell);
-		const struct range usable = { cell.start, end - region->overhead };
+		const struct range usable = { cell.start, end - cell_overhead(&cell) };
 
 		parts[account_part_of(cells->kinds[cell.number])] +=
 			range_size(range_overlap(usable, range));
@@ -177,7 +184,8 @@ static struct plumber_error *add_outside_regions(const struct plumber_scan *scan
 			       (struct range){ outside, ADDRESS_LIMIT }));
 
 	vec_for_each(arena, &scan->heap.arenas)
-		TRY(ranges_add(&claims, arena->spare));
+		vec_for_each(spare, &arena->spare)
+			TRY(ranges_add(&claims, *spare));
 	TRY(claim(&unclaimed, &claims, &parts[PART_FREE_RESIDENT]));
 
 	vec_for_each(owned, &scan->heap.owned)

@@ -113,25 +113,42 @@ static struct plumber_error *name_worst_pins(struct inquiry *inquiry, struct are
 	return NULL;
 }
 
+/* What lies within regions is counted with them. */
+static struct plumber_error *add_spare(const struct plumber_scan *scan,
+				       const struct heap_arena *arena, const range_vec *regions,
+				       struct arena_account *account)
+{
+	AUTO_VEC range_vec resident = { 0 };
+
+	vec_for_each(spare, &arena->spare)
+		TRY(ranges_add_clipped(&resident, resident_pages(scan), *spare));
+	account->dirty = ranges_size(&resident);
+	account->reserved = ranges_size(&arena->spare) - account->dirty;
+	TRY(ranges_subtract(&resident, regions));
+	account->resident += ranges_size(&resident);
+	TRY(ranges_subtract(&resident, &arena->returnable));
+	account->retained += ranges_size(&resident);
+	return NULL;
+}
+
 static struct plumber_error *add_arena(struct inquiry *inquiry, size_t index,
 				       arena_account_vec *arenas)
 {
 	const struct plumber_scan *scan = inquiry->scan;
 	const struct heap_arena *arena = &scan->heap.arenas.items[index];
-	AUTO_VEC range_vec spare = { 0 };
+	AUTO_VEC range_vec regions = { 0 };
+	struct arena_account account = { .allocator = arena->allocator,
+					 .address = arena->address,
+					 .trimmable = account_trimmable(scan, arena) };
 
-	TRY(find_staying(scan, arena, arena->spare, &spare));
-
-	struct arena_account account = {
-		.address = arena->address,
-		.resident = ranges_overlap_size(resident_pages(scan), arena->spare),
-		.trimmable = account_trimmable(scan, arena),
-		.retained = ranges_size(&spare),
-	};
 	inquiry->pins.count = inquiry->next_uncounted = 0;
-	vec_for_each(region, &scan->heap.cells.regions)
-		if (region_in_arena(region) && region->arena == index)
-			TRY(add_region(inquiry, arena, region, &account));
+	vec_for_each(region, &scan->heap.cells.regions) {
+		if (region->arena != index)
+			continue;
+		TRY(add_region(inquiry, arena, region, &account));
+		TRY(ranges_add(&regions, region->range));
+	}
+	TRY(add_spare(scan, arena, &regions, &account));
 	TRY(name_worst_pins(inquiry, &account));
 	return vec_push(arenas, account);
 }

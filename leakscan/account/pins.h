@@ -15,12 +15,15 @@ struct pin {
 };
 
 struct arena_account {
+	const char *allocator;
 	uint64_t address;
 	uint64_t resident;
 	uint64_t in_use; /* by blocks, leaked or not */
 	uint64_t trimmable;
-	uint64_t pinned;	    /* free, on pages that also hold a live block */
-	uint64_t retained;	    /* free, on pages that hold none but that trimming leaves */
+	uint64_t pinned;   /* free, on pages that also hold a live block */
+	uint64_t retained; /* free, on pages that hold none but that trimming leaves */
+	/* Free memory that is not cut into blocks: what is resident, and what is not. */
+	uint64_t dirty, reserved;
 	struct pin pins[PIN_LIMIT]; /* the worst first */
 	size_t pin_count;
 };

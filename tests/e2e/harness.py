@@ -11,6 +11,9 @@ tests/targets/truth.h is the targets' side. The environment chooses what is test
     PLUMBER_LIBC_NAME       a name for the glibc that targets use, if it is not the host's
     PLUMBER_LIBC_CFLAGS     the flags that compile against it
     PLUMBER_LIBC_LDFLAGS    the flags that link against it
+    PLUMBER_COMPILER        the C compiler, if it is not gcc
+    PLUMBER_ALLOCATOR       the allocator that those flags bring, if it is not glibc's
+    PLUMBER_TARGET_ENV      variables for targets alone, such as LD_PRELOAD, in JSON
 """
 
 import collections
@@ -36,6 +39,9 @@ LIBC_NAME = os.environ.get("PLUMBER_LIBC_NAME", "")
 LIBC_CFLAGS = shlex.split(os.environ.get("PLUMBER_LIBC_CFLAGS", ""))
 LIBC_LDFLAGS = shlex.split(os.environ.get("PLUMBER_LIBC_LDFLAGS", ""))
 LIBC_STATIC = any(flag.startswith("-static") for flag in LIBC_LDFLAGS)
+COMPILER = os.environ.get("PLUMBER_COMPILER", "gcc")
+ALLOCATOR = os.environ.get("PLUMBER_ALLOCATOR", "glibc")
+TARGET_ENV = json.loads(os.environ.get("PLUMBER_TARGET_ENV", "{}"))
 
 SOAK = False  # run.py --soak sets it before the tests are imported
 
@@ -53,6 +59,20 @@ def libc_independent(test):
     """Marks a test or a class that need not be repeated for each glibc."""
     test.libc_independent = True
     return test
+
+
+def any_allocator(test):
+    """Marks a test or a class that is to be repeated for each other allocator too."""
+    test.any_allocator = True
+    return test
+
+
+def only_with(allocator):
+    """Marks a test or a class that is run on each build of one other allocator, and only there."""
+    def mark(test):
+        test.any_allocator = allocator
+        return test
+    return mark
 
 
 def wait_until(condition, what, seconds=20):
@@ -76,7 +96,7 @@ def build(source, *flags, shared=False, compiler=None, libs=("-ldl", "-lrt")):
     source = TARGETS / source
     cxx = source.suffix == ".cc"
     command = [
-        compiler or ("g++" if cxx else "gcc"), "-std=gnu++17" if cxx else "-std=gnu11",
+        compiler or ("g++" if cxx else COMPILER), "-std=gnu++17" if cxx else "-std=gnu11",
         "-D_GNU_SOURCE", f"-I{ROOT}", "-O1", "-g", "-pthread", "-fno-omit-frame-pointer",
         "-fno-builtin",  # every malloc, free and store to a doomed block must really happen
         "-Wl,-z,now",  # lazy binding spills registers on the stack
@@ -113,7 +133,7 @@ class Target:
         self._stderr = tempfile.TemporaryFile()
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._stderr,
-            env={**os.environ, **(env or {})}, **popen_options)
+            env={**os.environ, **TARGET_ENV, **(env or {})}, **popen_options)
         try:
             self.read_truth()
         except BaseException:

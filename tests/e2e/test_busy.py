@@ -26,6 +26,7 @@ class Busy(cores.Dumpable):
         self.process.send_signal(command)
 
 
+@harness.any_allocator
 class BusyCase(harness.TestCase):
     def setUp(self):
         self.scans = []

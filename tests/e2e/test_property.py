@@ -22,6 +22,7 @@ def allocated(blocks):
     return {address for address, block in blocks.items() if block.state not in (FREE, GONE)}
 
 
+@harness.any_allocator
 class RandomPrograms(harness.TestCase):
     def program(self, seed, **options):
         return cores.Dumpable(self.scratch(), str(seed), **options,

@@ -1,0 +1,316 @@
+#include "heapwalk/busy.h"
+
+#include <elf.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <signal.h>
+#include <sys/syscall.h>
+#include <sys/ucontext.h>
+
+#include "attach/base/units.h"
+
+#define CODE_STEP (64 * KIB)
+#define CODE_LIMIT (512 * MIB)
+#define REFERENCE_SIZE 5 /* a ModRM byte and a displacement */
+/* memcpy and the lock functions push at most two words. */
+#define LEAF_FRAME_WORDS 3
+#define IN_FLIGHT_STACK_WORDS 128
+/* How much stack a signal handler may have used, for its frame still to be found. */
+#define HANDLER_DEPTH (4 * PAGE)
+
+/* What the processor and the kernel put in a signal frame. */
+enum {
+	USER_CODE_SEGMENT = 0x33,
+	RESUME_FLAG = 1 << 16,
+	TRAP_STACK_SEGMENT = 12,
+	TRAP_PAGE_FAULT = 14,
+	VECTOR_STATE_DISTANCE = 512, /* at most, from the general registers */
+};
+
+struct cluster {
+	struct range range;
+	unsigned references;
+};
+
+struct code_search {
+	const struct code_clues *clues;
+	struct cluster current, largest;
+};
+
+static void note_reference(struct code_search *search, uint64_t address)
+{
+	if (address - search->current.range.end > search->clues->largest_gap)
+		search->current = (struct cluster){ .range.start = address };
+	search->current.range.end = address;
+	if (++search->current.references > search->largest.references)
+		search->largest = search->current;
+}
+
+/* An immediate after the displacement moves the operand up by as much as four bytes. */
+static bool is_global(const struct code_clues *clues, uint64_t operand)
+{
+	for (size_t i = 0; i < clues->global_count; i++)
+		if (range_has(clues->globals[i], operand) &&
+		    range_has(clues->globals[i], operand + 4))
+			return true;
+	return false;
+}
+
+static void search_code(struct code_search *search, const uint8_t *code, size_t size,
+			uint64_t address)
+{
+	for (size_t i = 0; i + REFERENCE_SIZE <= size; i++) {
+		if ((code[i] & 0xc7) != 0x05) /* an operand relative to rip */
+			continue;
+
+		const int64_t displacement = (int32_t)load_u32(code + i + 1);
+		const uint64_t operand = address + i + REFERENCE_SIZE + (uint64_t)displacement;
+		if (is_global(search->clues, operand))
+			note_reference(search, address + i);
+	}
+}
+
+static struct plumber_error *search_module(struct busy *busy, struct range module,
+					   const struct code_clues *clues)
+{
+	struct plumber_target *target = busy->heap->target;
+	AUTO_FREE uint8_t *code = malloc(CODE_STEP);
+	struct code_search search = { .clues = clues };
+
+	if (!code)
+		return error_no_memory();
+	vec_for_each(mapping, &target->mappings) {
+		if (!(mapping->flags & MAPPING_EXECUTE) || !range_has(module, mapping->range.start))
+			continue;
+
+		const uint64_t end = min_u64(mapping->range.end, mapping->range.start + CODE_LIMIT);
+		for (uint64_t at = mapping->range.start; at < end;) {
+			const size_t size =
+				target_read(target, at, code, min_u64(end - at, CODE_STEP));
+
+			search_code(&search, code, size, at);
+			at += max_u64(size, PAGE);
+		}
+	}
+	if (!search.largest.references)
+		return NULL;
+	return ranges_add(&busy->code, (struct range){ search.largest.range.start - clues->margin,
+						       search.largest.range.end + clues->margin });
+}
+
+static bool is_called_by_allocators(const char *name)
+{
+	return starts_with(name, "libc.so") || starts_with(name, "libc-2.") ||
+	       starts_with(name, "libpthread") || starts_with(name, "ld-musl");
+}
+
+struct plumber_error *busy_find_code(struct busy *busy, struct range module,
+				     const struct code_clues *clues)
+{
+	const struct plumber_target *target = busy->heap->target;
+
+	TRY(ranges_add(&busy->reach, module));
+	vec_for_each(other, &target->modules)
+		if (is_called_by_allocators(base_name(other->path)))
+			TRY(ranges_add(&busy->reach, other->range));
+	vec_for_each(mapping, &target->mappings) {
+		if (mapping->range.start == target_auxv(target, AT_SYSINFO_EHDR))
+			TRY(ranges_add(&busy->reach, mapping->range));
+		if (!clues && (mapping->flags & MAPPING_EXECUTE))
+			TRY(ranges_add(&busy->code, range_overlap(mapping->range, module)));
+	}
+	ranges_normalise(&busy->reach);
+	return clues ? search_module(busy, module, clues) : NULL;
+}
+
+static enum evidence weigh_callers(const struct busy *busy, const struct thread *thread)
+{
+	for (size_t i = 0; i < STACK_TIP_WORDS; i++)
+		if (ranges_have(&busy->code, thread->stack_tip[i]))
+			return i < LEAF_FRAME_WORDS ? PROBABLY_INSIDE : PERHAPS_INSIDE;
+	return busy->code.count ? NOT_INSIDE : PROBABLY_INSIDE;
+}
+
+/* A condition variable, on which a background thread sleeps, uses another operation. */
+static bool waits_for_mutex(const struct thread *thread)
+{
+	return thread_syscall(thread) == SYS_futex &&
+	       ((int)thread->registers.rsi & FUTEX_CMD_MASK) == FUTEX_WAIT;
+}
+
+static enum evidence weigh(const struct busy *busy, const struct thread *thread)
+{
+	if (!ranges_have(&busy->reach, thread->registers.rip))
+		return NOT_INSIDE;
+
+	const enum evidence callers = ranges_have(&busy->code, thread->registers.rip)
+					      ? INSIDE
+					      : weigh_callers(busy, thread);
+	switch (thread_syscall(thread)) {
+	case SYS_brk:
+	case SYS_mmap:
+	case SYS_mremap:
+	case SYS_munmap:
+	case SYS_mprotect:
+	case SYS_madvise:
+		return callers != NOT_INSIDE ? INSIDE : NOT_INSIDE;
+	default:
+		if (thread_syscall(thread) < 0)
+			return callers;
+	}
+	if (busy->weigh_wait)
+		return busy->weigh_wait(busy->context, thread, callers);
+	return waits_for_mutex(thread) ? callers : NOT_INSIDE;
+}
+
+bool busy_thread(const struct busy *busy, const struct thread *thread, unsigned round)
+{
+	static const unsigned patience[] = {
+		[PERHAPS_INSIDE] = 24, [PROBABLY_INSIDE] = 256, [INSIDE] = UINT_MAX
+	};
+
+	return round < patience[weigh(busy, thread)];
+}
+
+static struct plumber_error *note_words(u64_vec *words, const void *bytes, size_t size)
+{
+	for (size_t at = 0; at + WORD <= size; at += WORD)
+		TRY(vec_push(words, load_u64((const char *)bytes + at)));
+	return NULL;
+}
+
+static struct plumber_error *note_busy(struct busy *busy, const struct thread *thread,
+				       enum evidence evidence)
+{
+	uint64_t stack[IN_FLIGHT_STACK_WORDS];
+	const size_t size = target_read(busy->heap->target, thread->registers.rsp - RED_ZONE, stack,
+					sizeof(stack));
+
+	/* What a thread crashed on inside malloc is damage, not work in progress. */
+	busy->unsettled |= evidence >= PROBABLY_INSIDE && !thread->crashed;
+
+	TRY(vec_push(&busy->threads, thread->registers.fs_base));
+	TRY(note_words(&busy->in_flight, stack, size));
+	TRY(note_words(&busy->in_flight, &thread->registers, sizeof(thread->registers)));
+	return note_words(&busy->in_flight, thread->vector_state, thread->vector_size);
+}
+
+/* A frame names its signal only under SA_SIGINFO, so this goes by the registers. */
+static bool is_crash(const greg_t *saved)
+{
+	/* The trap number outlasts its signal, and a harmless page fault sets the flag too. */
+	const bool faulted = (saved[REG_EFL] & RESUME_FLAG) &&
+			     saved[REG_TRAPNO] >= TRAP_STACK_SEGMENT &&
+			     saved[REG_TRAPNO] <= TRAP_PAGE_FAULT;
+	/* A system call leaves its return address in rcx. This one is tgkill. */
+	const bool aborted = saved[REG_RCX] == saved[REG_RIP] && saved[REG_RDX] == SIGABRT;
+
+	return faulted || aborted;
+}
+
+/* Weighs the thread as the signal found it. The frame may be stale, so weak evidence is none. */
+static struct plumber_error *survey_interrupted(struct busy *busy, uint64_t fs_base,
+						const mcontext_t *context)
+{
+	const greg_t *saved = context->gregs;
+	struct thread thread = { .crashed = is_crash(saved),
+				 .registers = { .rip = (uint64_t)saved[REG_RIP],
+						.rsp = (uint64_t)saved[REG_RSP],
+						.fs_base = fs_base,
+						.orig_rax = UINT64_MAX } };
+
+	target_read(busy->heap->target, thread.registers.rsp, thread.stack_tip,
+		    sizeof(thread.stack_tip));
+
+	const enum evidence evidence = weigh(busy, &thread);
+	if (evidence < PROBABLY_INSIDE)
+		return NULL;
+	thread.vector_size = (uint32_t)target_read(busy->heap->target, (uintptr_t)context->fpregs,
+						   thread.vector_state, sizeof(*context->fpregs));
+	TRY(note_words(&busy->in_flight, saved, sizeof(context->gregs)));
+	return note_busy(busy, &thread, evidence);
+}
+
+/* A handler that interrupted malloc leaves it in mid-operation for as long as it runs. */
+static struct plumber_error *survey_signal_frames(struct busy *busy, const struct thread *thread)
+{
+	const uint64_t start = align_down(thread->registers.rsp, WORD);
+	const struct mapping *mapping = mappings_find(&busy->heap->target->mappings, start);
+	uint64_t stack[HANDLER_DEPTH / WORD];
+
+	if (!mapping)
+		return NULL;
+
+	const size_t size = target_read(busy->heap->target, start, stack,
+					min_u64(mapping->range.end - start, sizeof(stack)));
+	for (size_t at = 0; at + sizeof(mcontext_t) <= size; at += WORD) {
+		mcontext_t context;
+
+		if ((uint16_t)stack[at / WORD + REG_CSGSFS] != USER_CODE_SEGMENT)
+			continue;
+		memcpy(&context, &stack[at / WORD], sizeof(context));
+		if ((uintptr_t)context.fpregs - (start + at) <= VECTOR_STATE_DISTANCE)
+			TRY(survey_interrupted(busy, thread->registers.fs_base, &context));
+	}
+	return NULL;
+}
+
+struct plumber_error *busy_survey(struct busy *busy)
+{
+	/* Weak evidence that has outlasted its rounds of running on is stale. */
+	const enum evidence enough = busy->heap->could_run_on ? PROBABLY_INSIDE : PERHAPS_INSIDE;
+
+	vec_for_each(thread, &busy->heap->target->threads) {
+		const enum evidence evidence = weigh(busy, thread);
+
+		if (evidence >= enough)
+			TRY(note_busy(busy, thread, evidence));
+		if (!target_overdue(busy->heap->target))
+			TRY(survey_signal_frames(busy, thread));
+	}
+	return NULL;
+}
+
+bool busy_has_thread(const struct busy *busy, uint64_t descriptor)
+{
+	vec_for_each(fs_base, &busy->threads)
+		if (*fs_base == descriptor)
+			return true;
+	return false;
+}
+
+struct plumber_error *busy_report_damage(struct busy *busy, struct damage damage)
+{
+	busy->saw_inconsistency = true;
+	if (busy->unsettled || busy->heap->target->content.lost.count)
+		return NULL;
+	return damage_add(&busy->heap->damage, damage);
+}
+
+struct plumber_error *busy_warn(const struct busy *busy)
+{
+	const struct heap *heap = busy->heap;
+
+	/* After a crash on damage, heap_damaged says all that this would. */
+	if (!busy->threads.count || heap->damage.count)
+		return NULL;
+
+	const uint64_t bytes = heap_bytes_in_doubt(heap);
+	if (busy->unsettled && busy->saw_inconsistency)
+		return warning_add(heap->warnings, "heap_busy", IMPACT_INCOMPLETE, bytes,
+				   "a thread was stopped inside malloc with the heap half updated, "
+				   "and %s could not be judged; scan again",
+				   size_text(bytes).text);
+	return warning_add(
+		heap->warnings, "heap_busy", IMPACT_NONE, bytes,
+		"a thread seems to have been stopped inside malloc, so the blocks that it "
+		"may have had in hand count as MAYBE_LEAKED at worst");
+}
+
+void busy_free(struct busy *busy)
+{
+	vec_free(&busy->code);
+	vec_free(&busy->reach);
+	vec_free(&busy->in_flight);
+	vec_free(&busy->threads);
+}
