@@ -132,7 +132,7 @@ static enum evidence weigh_callers(const struct busy *busy, const struct thread 
 }
 
 /* A condition variable, on which a background thread sleeps, uses another operation. */
-static bool waits_for_mutex(const struct thread *thread)
+bool busy_waits_for_mutex(const struct thread *thread)
 {
 	return thread_syscall(thread) == SYS_futex &&
 	       ((int)thread->registers.rsi & FUTEX_CMD_MASK) == FUTEX_WAIT;
@@ -160,7 +160,7 @@ static enum evidence weigh(const struct busy *busy, const struct thread *thread)
 	}
 	if (busy->weigh_wait)
 		return busy->weigh_wait(busy->context, thread, callers);
-	return waits_for_mutex(thread) ? callers : NOT_INSIDE;
+	return busy_waits_for_mutex(thread) ? callers : NOT_INSIDE;
 }
 
 bool busy_thread(const struct busy *busy, const struct thread *thread, unsigned round)

@@ -45,6 +45,7 @@ struct code_clues {
 /* Sets `reach`, and `code` by the clues. With none, all of the module is the allocator's. */
 struct plumber_error *busy_find_code(struct busy *busy, struct range module,
 				     const struct code_clues *clues);
+bool busy_waits_for_mutex(const struct thread *thread);
 bool busy_thread(const struct busy *busy, const struct thread *thread, unsigned round);
 /* Notes the threads that are still inside, or that a signal handler interrupted there. */
 struct plumber_error *busy_survey(struct busy *busy);

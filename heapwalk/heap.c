@@ -2,11 +2,12 @@
 
 #include "attach/base/units.h"
 #include "heapwalk/allocator.h"
+#include "heapwalk/jemalloc/jemalloc.h"
 #include "heapwalk/rivals.h"
 
 /* glibc is last, because it hunts for its mmapped blocks in whatever the others leave. */
 static const struct allocator *const allocators[] = {
-	/* jemalloc */
+	&jemalloc_allocator,
 
 	/* tcmalloc */
 

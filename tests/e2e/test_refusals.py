@@ -138,9 +138,6 @@ class ForeignProcesses(RefusalCase):
         target = self.start(harness.build("foreign.c"), env={"LD_PRELOAD": path})
         self.check("unsupported_allocator", target.source, name)
 
-    def test_jemalloc(self):
-        self.check_preloaded("jemalloc", "jemalloc")
-
     def test_tcmalloc(self):
         self.check_preloaded("tcmalloc_minimal", "tcmalloc")
 

@@ -1,0 +1,257 @@
+/* Finding every cache: in the thread-local storage of threads, and in the table of explicit ones.
+ */
+#include "heapwalk/jemalloc/cache.h"
+
+#define TLS_LIMIT (64 * MIB)
+#define TLS_MODULE_LIMIT 1024
+#define EXPLICIT_LIMIT 4094
+#define NEEDS_REMAKING 1 /* in the table, for an explicit cache that has been flushed */
+#define CACHED_LIMIT (1 << 26)
+
+struct bin_reader {
+	struct jemalloc *jemalloc;
+	const struct cache *cache;
+	bool in_doubt;
+	uint16_t class;
+};
+
+/*
+ * A flush leaves a block in its bin for a while after freeing it, when another thread may have
+ * it already. A refill, which only an empty bin gets, stores blocks before it counts them.
+ */
+static struct plumber_error *note_slot(void *context, uint64_t address, uint64_t block)
+{
+	struct bin_reader *reader = context;
+	const struct cache *cache = reader->cache;
+
+	while (address >= cache->bins[reader->class].end)
+		reader->class ++;
+
+	const struct bin *bin = &cache->bins[reader->class];
+	const struct layout *layout = &reader->jemalloc->layout;
+	const uint64_t size = layout_class_size(layout, reader->class);
+	struct cached_block cached = { block, layout_is_large(layout, size) ? 0 : (uint32_t)size,
+				       reader->in_doubt };
+
+	/* What looks stashed may instead be the slots of a bin that has been overwritten. */
+	if (address < bin->full)
+		cached = (struct cached_block){ block, 0, true };
+	else if (address < bin->top && !(reader->in_doubt && bin->top == bin->end))
+		return NULL;
+	if (reader->jemalloc->cached.count == CACHED_LIMIT)
+		return error_new(
+			ERROR_TOO_LARGE,
+			"jemalloc caches over %d blocks, which is more than plumber can hold",
+			CACHED_LIMIT);
+	return vec_push(&reader->jemalloc->cached, cached);
+}
+
+static struct plumber_error *add_cache(struct jemalloc *jemalloc, const struct cache *cache,
+				       bool in_doubt)
+{
+	/* Threads made with a bare clone share their creator's. */
+	if (!cache->alive || map_get(&jemalloc->known_stacks, cache->stack.start) != MAP_ABSENT)
+		return NULL;
+	TRY(map_put(&jemalloc->known_stacks, cache->stack.start, 0));
+	TRY(vec_push(&jemalloc->stacks, cache->stack.start));
+	return jemalloc_each_word(
+		jemalloc,
+		(struct range){ cache->bins[0].start, cache->bins[cache->bin_count - 1].end },
+		note_slot, &(struct bin_reader){ jemalloc, cache, in_doubt, 0 });
+}
+
+static struct plumber_error *learn_stack_shape(struct jemalloc *jemalloc, const struct cache *cache)
+{
+	if (jemalloc->stack_size || !cache->alive ||
+	    !slabs_find(&jemalloc->slabs, cache->stack.start))
+		return NULL;
+	jemalloc->stack_size = range_size(cache->stack);
+	for (unsigned class = 0; class < cache->bin_count; class ++)
+		TRY(vec_push(&jemalloc->bin_ends, cache->bins[class].end - cache->stack.start));
+	return NULL;
+}
+
+struct tls_search {
+	struct jemalloc *jemalloc;
+	const struct stack *stack;
+	uint64_t previous; /* the last word seen */
+	struct range found;
+};
+
+static struct plumber_error *consider_tls(void *context, uint64_t address, uint64_t word)
+{
+	struct tls_search *search = context;
+	struct jemalloc *jemalloc = search->jemalloc;
+	range_vec *owned = &jemalloc->slabs.heap->owned;
+	const uint64_t key = search->previous;
+	struct cache cache;
+
+	search->previous = word;
+	/* The memory that a leaf maps may well start with a block. */
+	if (tree_has_leaf(jemalloc, key, word))
+		return ranges_add(owned, (struct range){ address - WORD, address });
+
+	const uint64_t start = cache_suggested_by(jemalloc, address, word);
+	if (!start || !range_empty(search->found) || !cache_read(jemalloc, start, &cache))
+		return NULL;
+	search->found = cache.state;
+
+	/* Nothing tells what a thread was doing when a fork left it behind. */
+	const bool in_doubt = !search->stack->thread ||
+			      busy_has_thread(&jemalloc->slabs.busy, search->stack->descriptor);
+	/* One that is being made or destroyed has only these pointers to its stack. */
+	if (cache.alive || !in_doubt)
+		TRY(ranges_add(owned, cache.state));
+	TRY(learn_stack_shape(jemalloc, &cache));
+	return add_cache(jemalloc, &cache, in_doubt);
+}
+
+/* glibc's table has its length before it, and two words for each module, numbered from 1. */
+static struct plumber_error *search_dynamic_tls(struct tls_search *search)
+{
+	const struct jemalloc *jemalloc = search->jemalloc;
+	const struct heap *heap = jemalloc->slabs.heap;
+	const uint64_t size = min_u64(jemalloc->module.tls_size ?: 4 * PAGE, TLS_LIMIT);
+	const struct stack *stack = search->stack;
+	uint64_t length, block;
+
+	if (!stack->dtv || !peek(heap, stack->dtv - 2 * WORD, &length, WORD))
+		return NULL;
+	for (uint64_t i = 1; i <= min_u64(length, TLS_MODULE_LIMIT) && range_empty(search->found);
+	     i++)
+		if (peek(heap, stack->dtv + 2 * WORD * i, &block, WORD) && block &&
+		    block < ADDRESS_LIMIT && !range_has(stack->tls, block))
+			TRY(jemalloc_each_word(jemalloc, (struct range){ block, block + size },
+					       consider_tls, search));
+	return NULL;
+}
+
+/* `distances` is where below its descriptor the last thread had jemalloc's variables. */
+static struct plumber_error *search_thread(struct jemalloc *jemalloc, const struct stack *stack,
+					   struct range *distances)
+{
+	struct tls_search search = { .jemalloc = jemalloc, .stack = stack };
+	const uint64_t top = stack->descriptor;
+	const struct range likely_place = { top - distances->end, top - distances->start };
+	const struct range tls = { max_u64(stack->tls.start, top - min_u64(top, TLS_LIMIT)), top };
+
+	TRY(jemalloc_each_word(jemalloc, range_empty(*distances) ? tls : likely_place, consider_tls,
+			       &search));
+	if (range_has(tls, search.found.start))
+		*distances = (struct range){ top - min_u64(search.found.end, top),
+					     top - search.found.start + PAGE / 4 };
+	return range_empty(*distances) ? search_dynamic_tls(&search) : NULL;
+}
+
+struct table_search {
+	struct jemalloc *jemalloc;
+	struct range table;
+	bool refuted;
+};
+
+/* An entry of the table is a cache, or a link in the list of those not in use. */
+static struct plumber_error *consider_entry(void *context, uint64_t address, uint64_t word)
+{
+	struct table_search *search = context;
+	struct jemalloc *jemalloc = search->jemalloc;
+	struct cache cache;
+
+	(void)address;
+	if (search->refuted || word == NEEDS_REMAKING || range_has(search->table, word))
+		return NULL;
+	search->refuted = !slabs_find(&jemalloc->slabs, word);
+	if (search->refuted || !cache_read(jemalloc, word, &cache) || !range_has(cache.stack, word))
+		return NULL;
+	/* Any thread may be using it. */
+	return add_cache(jemalloc, &cache, jemalloc->slabs.busy.threads.count);
+}
+
+struct plumber_error *caches_survey(struct jemalloc *jemalloc, const stack_vec *stacks)
+{
+	struct range distances = { 0 };
+
+	vec_for_each(stack, stacks)
+		if (stack->descriptor)
+			TRY(search_thread(jemalloc, stack, &distances));
+	vec_for_each(anchor, &jemalloc->anchors) {
+		const struct range table = { anchor->value, anchor->value + EXPLICIT_LIMIT * WORD };
+
+		if (!range_has(tree_root_range(jemalloc), anchor->address))
+			TRY(jemalloc_each_word(jemalloc, table, consider_entry,
+					       &(struct table_search){ jemalloc, table, false }));
+	}
+	return NULL;
+}
+
+/* The kind of the block of ours that starts at `address`, or NULL. */
+static uint8_t *kind_at(const struct jemalloc *jemalloc, uint64_t address, uint64_t size)
+{
+	const struct heap *heap = jemalloc->slabs.heap;
+	struct cell cell;
+
+	return cells_find(&heap->cells, address, &cell) && cell.start == address &&
+			       region_is_walked_by(heap, cell.region, jemalloc) &&
+			       (!size || cell_size(&cell) == size)
+		       ? &heap->cells.kinds[cell.number]
+		       : NULL;
+}
+
+/* Whether the bottom of most bins would hold a block of that bin's class. */
+static bool looks_like_stack(const struct jemalloc *jemalloc, uint64_t block)
+{
+	const uint64_t *ends = jemalloc->bin_ends.items;
+	int votes = 0;
+
+	for (unsigned class = 0; class < jemalloc->bin_ends.count; class ++) {
+		const uint64_t word =
+			heap_saved_pointer(jemalloc->slabs.heap, block + ends[class] - WORD);
+
+		if (word && (!class || ends[class] != ends[class - 1]))
+			votes +=
+				kind_at(jemalloc, word, layout_class_size(&jemalloc->layout, class))
+					? 2
+					: -1;
+	}
+	return votes > 0;
+}
+
+/* After a fork, new threads take over the storage of the old, and with it all trace of a cache. */
+static void doubt_orphans(struct jemalloc *jemalloc)
+{
+	for (uint32_t i = 0; jemalloc->stack_size && i < jemalloc->slabs.count; i++) {
+		const struct slab *slab = &jemalloc->slabs.slabs[i];
+
+		for (uint32_t slot = 0;
+		     slab->stride == jemalloc->stack_size && !slab->arena && slot < slab->slots;
+		     slot++) {
+			const uint64_t block = slab_slot_address(slab, slot);
+			uint8_t *kind = kind_at(jemalloc, block, 0);
+
+			if (kind && *kind == CELL_USED && looks_like_stack(jemalloc, block))
+				*kind = CELL_UNSURE;
+		}
+	}
+}
+
+struct plumber_error *caches_apply(struct jemalloc *jemalloc)
+{
+	vec_for_each(stack, &jemalloc->stacks) {
+		uint8_t *kind = kind_at(jemalloc, *stack, 0);
+
+		if (kind)
+			*kind = CELL_INTERNAL;
+	}
+	vec_for_each(block, &jemalloc->cached) {
+		uint8_t *kind =
+			block->in_doubt ? kind_at(jemalloc, block->address, block->size) : NULL;
+		bool taken;
+
+		if (kind && *kind == CELL_USED)
+			*kind = CELL_UNSURE;
+		if (!block->in_doubt)
+			TRY(slabs_take_cached(&jemalloc->slabs, block->address, block->size,
+					      CELL_FREE, 0, &taken));
+	}
+	doubt_orphans(jemalloc);
+	return NULL;
+}

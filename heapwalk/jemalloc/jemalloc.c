@@ -1,0 +1,203 @@
+#include "heapwalk/jemalloc/jemalloc.h"
+
+#include "attach/linkage.h"
+
+/* It has at least this much of each, which rules out nearly every other module. */
+#define LEAST_TLS (2 * KIB)
+#define LEAST_DATA (512 * KIB)
+/* More than this is searched only on further evidence. */
+#define MUCH_DATA (16 * MIB)
+
+#define LARGEST_GAP (128 * KIB)
+#define MARGIN 256
+#define CLUE_LIMIT 32
+#define ATTEMPTS 3
+
+static void jemalloc_free(void *state)
+{
+	struct jemalloc *jemalloc = state;
+
+	if (!jemalloc)
+		return;
+	slab_heap_free(&jemalloc->slabs);
+	vec_free(&jemalloc->bases);
+	vec_free(&jemalloc->first_blocks);
+	vec_free(&jemalloc->metadata);
+	vec_free(&jemalloc->anchors);
+	vec_free(&jemalloc->free_slots);
+	vec_free(&jemalloc->stacks);
+	map_free(&jemalloc->known_stacks);
+	vec_free(&jemalloc->cached);
+	vec_free(&jemalloc->bin_ends);
+	free(jemalloc);
+}
+
+static void jemalloc_freep(struct jemalloc **jemalloc)
+{
+	jemalloc_free(*jemalloc);
+}
+
+/* Lists the extents. `understood` is false if there seem to be some, but they fit no layout. */
+static struct plumber_error *read_books(struct jemalloc *jemalloc, run_vec *runs, bool *understood)
+{
+	bool has_leaves;
+
+	TRY(bases_survey(jemalloc));
+	TRY(tree_find_root(jemalloc, &has_leaves));
+	if (jemalloc->root)
+		TRY(tree_list_runs(jemalloc, runs));
+	*understood =
+		jemalloc->bases.count &&
+		(runs->count ? extents_choose_layout(jemalloc, runs) || jemalloc->layout.release
+			     : jemalloc->root || !has_leaves);
+	return NULL;
+}
+
+/* Its mutexes are among its metadata. A background thread sleeps on a condition there too. */
+static enum evidence weigh_wait(const void *context, const struct thread *thread,
+				enum evidence callers)
+{
+	const struct jemalloc *jemalloc = context;
+
+	if (!busy_waits_for_mutex(thread))
+		return NOT_INSIDE;
+	return ranges_have(&jemalloc->metadata, thread->registers.rdi) ? INSIDE : callers;
+}
+
+static struct plumber_error *find_code(struct jemalloc *jemalloc, const struct module *module)
+{
+	struct busy *busy = &jemalloc->slabs.busy;
+	struct range globals[CLUE_LIMIT];
+	struct code_clues clues = { globals, 0, LARGEST_GAP, MARGIN };
+
+	busy->weigh_wait = weigh_wait;
+	busy->context = jemalloc;
+	if (starts_with(base_name(module->path), "libjemalloc"))
+		return busy_find_code(busy, module->range, NULL);
+	/* Code names the tree by its start, and a mutex lies between that and the root. */
+	if (jemalloc->root)
+		globals[clues.global_count++] =
+			(struct range){ jemalloc->root - TREE_HEADER_SIZE, jemalloc->root + WORD };
+	vec_for_each(anchor, &jemalloc->anchors)
+		if (clues.global_count < CLUE_LIMIT &&
+		    !range_has(tree_root_range(jemalloc), anchor->address))
+			globals[clues.global_count++] =
+				(struct range){ anchor->address, anchor->address + WORD };
+	return busy_find_code(busy, module->range, &clues);
+}
+
+/* One that is not understood is left for rivals.c to name. */
+static struct plumber_error *adopt(const struct jemalloc *seeker, const struct module *module,
+				   uint64_t first_base)
+{
+	CLEANUP(jemalloc_freep) struct jemalloc *jemalloc = malloc(sizeof(*jemalloc));
+	bool understood = false;
+
+	if (!jemalloc)
+		return error_no_memory();
+	*jemalloc = *seeker;
+	jemalloc->first_base = first_base;
+	jemalloc->layout.page_shift = layout_page_shift(first_base % PAGE);
+	/* A small heap can change altogether while it is read. */
+	for (unsigned i = 0; i < ATTEMPTS && !understood; i++) {
+		AUTO_VEC run_vec runs = { 0 };
+
+		TRY(read_books(jemalloc, &runs, &understood));
+	}
+	if (!understood)
+		return NULL;
+	TRY(find_code(jemalloc, module));
+	return heap_adopt(seeker->slabs.heap, &jemalloc_allocator, TAKE(jemalloc), module);
+}
+
+static bool may_hold_jemalloc(struct plumber_target *target, const struct module *module)
+{
+	const uint64_t data = module->range.end - (module->data_start ?: module->range.start);
+
+	if (data < LEAST_DATA || (module->data_start && module->tls_size < LEAST_TLS))
+		return false;
+	if (data < MUCH_DATA)
+		return true;
+
+	AUTO_CLOSE const int file = module_open(target, module);
+	return file < 0 || linkage_find_strings(target, module, &(const char *){ "narenas" }, 1);
+}
+
+static struct plumber_error *detect(struct heap *heap)
+{
+	vec_for_each(module, &heap->target->modules) {
+		struct jemalloc seeker = { .target = heap->target, .module = *module };
+		AUTO_VEC u64_vec first_bases = { 0 };
+
+		if (!may_hold_jemalloc(heap->target, module))
+			continue;
+		seeker.module.path = NULL;
+		slab_heap_init(&seeker.slabs, heap, extents_settle);
+		TRY(bases_find_first(&seeker, &first_bases));
+		vec_for_each(base, &first_bases)
+			TRY(adopt(&seeker, module, *base));
+	}
+	return NULL;
+}
+
+static bool is_dormant(const void *state)
+{
+	return !((const struct jemalloc *)state)->layout.release;
+}
+
+static struct plumber_error *survey(void *state, const stack_vec *stacks)
+{
+	struct jemalloc *jemalloc = state;
+	range_vec *owned = &jemalloc->slabs.heap->owned;
+	AUTO_VEC run_vec runs = { 0 };
+	bool understood;
+
+	jemalloc->held = true;
+	TRY(read_books(jemalloc, &runs, &understood));
+	if (!understood && !target_overdue(jemalloc->target))
+		return error_new(
+			ERROR_UNKNOWN_LAYOUT,
+			"jemalloc's records are destroyed, or of a layout that plumber does "
+			"not know; plumber reads jemalloc 5.1 to 5.3");
+	vec_for_each(block, &jemalloc->metadata)
+		TRY(ranges_add(owned, *block));
+	if (is_dormant(jemalloc))
+		return NULL;
+	TRY(ranges_add(owned, tree_root_range(jemalloc)));
+	TRY(busy_survey(&jemalloc->slabs.busy));
+	TRY(extents_survey(jemalloc, &runs));
+	TRY(slabs_lay_out(&jemalloc->slabs));
+	return caches_survey(jemalloc, stacks);
+}
+
+static struct plumber_error *finish(void *state)
+{
+	struct jemalloc *jemalloc = state;
+
+	TRY(caches_apply(jemalloc));
+	return busy_warn(&jemalloc->slabs.busy);
+}
+
+static struct plumber_error *list_arenas(const void *state, heap_arena_vec *arenas)
+{
+	const struct jemalloc *jemalloc = state;
+
+	vec_for_each(base, &jemalloc->bases)
+		TRY(vec_push(arenas, (struct heap_arena){ .address = base->address }));
+	return slabs_list_spare(&jemalloc->slabs, arenas);
+}
+
+const struct allocator jemalloc_allocator = {
+	.name = "jemalloc",
+	.trim_call = "mallctl(\"arena.4096.purge\")",
+	.detect = detect,
+	.is_dormant = is_dormant,
+	.is_busy = slabs_is_busy,
+	.survey = survey,
+	.begin_region = slabs_begin_region,
+	.walk = slabs_walk,
+	.end_region = slabs_end_region,
+	.finish = finish,
+	.list_arenas = list_arenas,
+	.free = jemalloc_free,
+};
