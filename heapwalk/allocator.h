@@ -64,3 +64,4 @@ bool peek(const struct heap *heap, uint64_t address, void *buffer, size_t size);
 struct plumber_error *peek_begin(struct heap *heap);
 
 extern const struct allocator glibc_allocator;
+extern const struct allocator tcmalloc_allocator;

@@ -9,7 +9,7 @@
 static const struct allocator *const allocators[] = {
 	&jemalloc_allocator,
 
-	/* tcmalloc */
+	&tcmalloc_allocator,
 
 	/* mimalloc */
 

@@ -138,8 +138,8 @@ class ForeignProcesses(RefusalCase):
         target = self.start(harness.build("foreign.c"), env={"LD_PRELOAD": path})
         self.check("unsupported_allocator", target.source, name)
 
-    def test_tcmalloc(self):
-        self.check_preloaded("tcmalloc_minimal", "tcmalloc")
+    def test_debug_tcmalloc(self):
+        self.check_preloaded("tcmalloc_minimal_debug", "tcmalloc")
 
     def test_mimalloc(self):
         self.check_preloaded("mimalloc", "mimalloc")
