@@ -95,7 +95,10 @@ static struct plumber_error *survey(void *state, const stack_vec *stacks)
 	TRY(arenas_survey(glibc));
 	TRY(unlisted_survey(glibc));
 	vec_sort(&glibc->heap->cells.regions, compare_keys);
-	TRY(tcaches_survey(glibc, stacks));
+	/* malloc_trim() and mallinfo() set it up, even where another allocator has displaced it. */
+	glibc->dormant |= !glibc->heap->cells.regions.count && !glibc->partial;
+	if (!glibc->dormant)
+		TRY(tcaches_survey(glibc, stacks));
 	return fastbins_begin(glibc);
 }
 
