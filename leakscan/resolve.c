@@ -192,6 +192,15 @@ static void drop_loaders_starts(const struct plumber_scan *scan)
 	}
 }
 
+/* Whether a mapping starts there, or the break stands there, which libc has a variable for. */
+static bool is_boundary(const mapping_vec *mappings, uint64_t address)
+{
+	const struct mapping *next = mappings_find(mappings, address);
+	const struct mapping *last = mappings_find(mappings, address - 1);
+
+	return next ? next->range.start == address : last && mapping_may_be_break(last);
+}
+
 struct plumber_error *resolve_run(struct plumber_scan *scan)
 {
 	struct graph *graph = &scan->graph;
@@ -205,12 +214,8 @@ struct plumber_error *resolve_run(struct plumber_scan *scan)
 			  cells->count * sizeof(uint32_t)));
 	graph->first_link = graph->first_link_memory.base;
 
-	vec_for_each(region, &cells->regions) {
-		const struct mapping *next =
-			mappings_find(&scan->target->mappings, region->range.end);
-
-		region->abuts_mapping = next && next->range.start == region->range.end;
-	}
+	vec_for_each(region, &cells->regions)
+		region->abuts_mapping = is_boundary(&scan->target->mappings, region->range.end);
 	progress_begin(scan->options.progress, "resolving", spans);
 	workers_run(scan->options.public.jobs, (spans + SPANS_PER_TASK - 1) / SPANS_PER_TASK,
 		    resolve_spans, scan);
