@@ -337,5 +337,6 @@ int main(int argc, char **argv)
 		mallopt(M_MMAP_THRESHOLD, 128 * KIB);
 	free(malloc(1)); /* which sets malloc up */
 	truth_fact("workers", WORKERS);
+	truth_scrub(); /* or the next frame keeps the address of that block, which will be reused */
 	truth_serve(NULL, obey);
 }
