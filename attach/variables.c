@@ -4,7 +4,6 @@
 
 #include "attach/symbols.h"
 
-#define DTV_ENTRY_SIZE 16
 
 struct symbol_cursor {
 	Dwfl_Module *file;
@@ -103,7 +102,7 @@ static uint64_t block_by_relocation(struct plumber_target *target, const struct 
 		return 0;
 	if (type == R_X86_64_TPOFF64)
 		return stack->descriptor + value - symbol.st_value - (uint64_t)relocation->r_addend;
-	return target_read_all(target, stack->dtv + value * DTV_ENTRY_SIZE, &value, WORD) ? value
+	return target_read_all(target, stack->dtv + value * stack->dtv_entry_size, &value, WORD) ? value
 											  : 0;
 }
 

@@ -35,15 +35,30 @@ struct cluster {
 struct code_search {
 	const struct code_clues *clues;
 	struct cluster current, largest;
+	range_vec *code;
 };
 
-static void note_reference(struct code_search *search, uint64_t address)
+static struct plumber_error *add_cluster(struct code_search *search, struct cluster cluster)
 {
-	if (address - search->current.range.end > search->clues->largest_gap)
+	const uint64_t margin = search->clues->margin;
+
+	if (!cluster.references)
+		return NULL;
+	return ranges_add(search->code, (struct range){ cluster.range.start - margin,
+							cluster.range.end + margin });
+}
+
+static struct plumber_error *note_reference(struct code_search *search, uint64_t address)
+{
+	if (address - search->current.range.end > search->clues->largest_gap) {
+		if (search->clues->scattered)
+			TRY(add_cluster(search, search->current));
 		search->current = (struct cluster){ .range.start = address };
+	}
 	search->current.range.end = address;
 	if (++search->current.references > search->largest.references)
 		search->largest = search->current;
+	return NULL;
 }
 
 /* An immediate after the displacement moves the operand up by as much as four bytes. */
@@ -56,8 +71,8 @@ static bool is_global(const struct code_clues *clues, uint64_t operand)
 	return false;
 }
 
-static void search_code(struct code_search *search, const uint8_t *code, size_t size,
-			uint64_t address)
+static struct plumber_error *search_code(struct code_search *search, const uint8_t *code,
+					 size_t size, uint64_t address)
 {
 	for (size_t i = 0; i + REFERENCE_SIZE <= size; i++) {
 		if ((code[i] & 0xc7) != 0x05) /* an operand relative to rip */
@@ -66,8 +81,9 @@ static void search_code(struct code_search *search, const uint8_t *code, size_t 
 		const int64_t displacement = (int32_t)load_u32(code + i + 1);
 		const uint64_t operand = address + i + REFERENCE_SIZE + (uint64_t)displacement;
 		if (is_global(search->clues, operand))
-			note_reference(search, address + i);
+			TRY(note_reference(search, address + i));
 	}
+	return NULL;
 }
 
 static struct plumber_error *search_module(struct busy *busy, struct range module,
@@ -75,7 +91,7 @@ static struct plumber_error *search_module(struct busy *busy, struct range modul
 {
 	struct plumber_target *target = busy->heap->target;
 	AUTO_FREE uint8_t *code = malloc(CODE_STEP);
-	struct code_search search = { .clues = clues };
+	struct code_search search = { .clues = clues, .code = &busy->code };
 
 	if (!code)
 		return error_no_memory();
@@ -88,14 +104,13 @@ static struct plumber_error *search_module(struct busy *busy, struct range modul
 			const size_t size =
 				target_read(target, at, code, min_u64(end - at, CODE_STEP));
 
-			search_code(&search, code, size, at);
+			TRY(search_code(&search, code, size, at));
 			at += max_u64(size, PAGE);
 		}
 	}
-	if (!search.largest.references)
-		return NULL;
-	return ranges_add(&busy->code, (struct range){ search.largest.range.start - clues->margin,
-						       search.largest.range.end + clues->margin });
+	TRY(add_cluster(&search, clues->scattered ? search.current : search.largest));
+	ranges_normalise(&busy->code);
+	return NULL;
 }
 
 static bool is_called_by_allocators(const char *name)

@@ -40,6 +40,7 @@ struct code_clues {
 	size_t global_count;
 	uint64_t largest_gap; /* references further apart are from different parts of the module */
 	uint64_t margin;      /* for functions at either end that refer to none */
+	bool scattered;	      /* every such part is the allocator's, not only the largest */
 };
 
 /* Sets `reach`, and `code` by the clues. With none, all of the module is the allocator's. */

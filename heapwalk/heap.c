@@ -3,6 +3,7 @@
 #include "attach/base/units.h"
 #include "heapwalk/allocator.h"
 #include "heapwalk/jemalloc/jemalloc.h"
+#include "heapwalk/musl/musl.h"
 #include "heapwalk/rivals.h"
 
 /* glibc is last, because it hunts for its mmapped blocks in whatever the others leave. */
@@ -13,7 +14,7 @@ static const struct allocator *const allocators[] = {
 
 	/* mimalloc */
 
-	/* musl */
+	&musl_allocator,
 
 	&glibc_allocator,
 };

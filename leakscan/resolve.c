@@ -224,7 +224,7 @@ struct plumber_error *resolve_run(struct plumber_scan *scan)
 		graph->first_link[cell] = graph->link_count;
 
 	vec_for_each(region, &cells->regions)
-		if (region->shift == SOLE_CELL_SHIFT && !region->abuts_mapping)
+		if (region->shift == SOLE_CELL_SHIFT && !region->slack && !region->abuts_mapping)
 			drop_own_starts(scan, region);
 	drop_loaders_starts(scan);
 	vec_for_each(root, &graph->loose_roots) {

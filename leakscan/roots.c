@@ -202,8 +202,9 @@ static struct plumber_error *add_registers(struct plumber_scan *scan, uint32_t s
 	for (uint32_t at = 0; thread && at + WORD <= general + thread->vector_size; at += WORD) {
 		const uint8_t *bytes = at < general ? (const uint8_t *)&thread->registers + at
 						    : thread->vector_state + (at - general);
-		/* A stack that came from malloc is in use wherever its pointer stands. */
-		const bool firm = at == offsetof(struct user_regs_struct, rsp);
+		/* A stack or TLS that came from malloc is in use wherever its pointer stands. */
+		const bool firm = at == offsetof(struct user_regs_struct, rsp) ||
+				  at == offsetof(struct user_regs_struct, fs_base);
 
 		TRY(add_loose_root(scan, load_u64(bytes),
 				   (struct loose_root){ .role = PLUMBER_ROOT_REGISTER,

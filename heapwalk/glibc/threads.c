@@ -28,9 +28,11 @@ struct plumber_error *threads_find_code(struct glibc *glibc)
 		globals[1] = tuning.range;
 	glibc->busy =
 		(struct busy){ .heap = glibc->heap, .weigh_wait = weigh_wait, .context = glibc };
-	return busy_find_code(
-		&glibc->busy, glibc->libc,
-		&(struct code_clues){ globals, ARRAY_SIZE(globals), LARGEST_GAP, MARGIN });
+	return busy_find_code(&glibc->busy, glibc->libc,
+			      &(struct code_clues){ .globals = globals,
+						    .global_count = ARRAY_SIZE(globals),
+						    .largest_gap = LARGEST_GAP,
+						    .margin = MARGIN });
 }
 
 /* malloc knows a block by its header, which to anyone else is part of the block before. */

@@ -68,7 +68,9 @@ static struct plumber_error *find_code(struct jemalloc *jemalloc, const struct m
 {
 	struct busy *busy = &jemalloc->slabs.busy;
 	struct range globals[CLUE_LIMIT];
-	struct code_clues clues = { globals, 0, LARGEST_GAP, MARGIN };
+	struct code_clues clues = { .globals = globals,
+				    .largest_gap = LARGEST_GAP,
+				    .margin = MARGIN };
 
 	busy->weigh_wait = weigh_wait;
 	busy->context = jemalloc;

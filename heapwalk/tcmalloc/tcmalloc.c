@@ -69,7 +69,10 @@ static struct plumber_error *find_code(struct tcmalloc *tcmalloc, const struct m
 	const struct tables *tables = &tcmalloc->tables;
 	const struct range globals[] = { tables->central, tables->size_map, tables->page_heap };
 	/* Before 2.17 the entry points have a section of their own, far from the rest. */
-	const struct code_clues clues = { globals, ARRAY_SIZE(globals), LARGEST_GAP, MARGIN };
+	const struct code_clues clues = { .globals = globals,
+					  .global_count = ARRAY_SIZE(globals),
+					  .largest_gap = LARGEST_GAP,
+					  .margin = MARGIN };
 
 	return busy_find_code(&tcmalloc->slabs.busy, module->range,
 			      is_library(module) ? NULL : &clues);

@@ -143,14 +143,3 @@ class ForeignProcesses(RefusalCase):
 
     def test_mimalloc(self):
         self.check_preloaded("mimalloc", "mimalloc")
-
-    def check_musl(self, code, *flags):
-        target = self.start(self.build_or_skip("musl", *flags, compiler="musl-gcc"))
-        self.check(code, target.source, "musl")
-
-    def test_musl(self):
-        self.check_musl("unsupported_allocator")
-
-    def test_static_musl(self):
-        """Nothing in it names its libc, so the message can only suggest one."""
-        self.check_musl("unknown_allocator", "-static", "-s")

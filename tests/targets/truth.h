@@ -35,6 +35,20 @@
 #define PR_SET_PTRACER_ANY (-1UL)
 #endif
 
+/* musl has none of these, and nothing to tune or trim. */
+#ifndef __GLIBC__
+#define TEMP_FAILURE_RETRY(call)                                   \
+	({                                                         \
+		long retried;                                      \
+		while ((retried = (call)) == -1 && errno == EINTR) \
+			;                                          \
+		retried;                                           \
+	})
+#define mallopt(parameter, value) ({ 1; })
+#define malloc_trim(pad) ((void)0)
+#define pvalloc(size) valloc(((size) + 4095) / 4096 * 4096)
+#endif
+
 #define NOINLINE __attribute__((noinline))
 #define TRUTH_INLINE static inline __attribute__((always_inline))
 #define TRUTH_OUTLINE static __attribute__((noinline, unused))

@@ -1,0 +1,125 @@
+/* musl's malloc, read without symbols. It has no caches: its records say which slots are free. */
+#include "heapwalk/musl/musl.h"
+
+#include <sys/syscall.h>
+
+#include "heapwalk/musl/state.h"
+
+/* Its functions are short, and a static link may scatter them. */
+#define LARGEST_GAP (2 * KIB)
+#define MARGIN KIB
+
+static void musl_free(void *state)
+{
+	struct musl *musl = state;
+
+	busy_free(&musl->busy);
+	vec_free(&musl->areas);
+	vec_free(&musl->large_blocks);
+	reserve_free(&musl->groups_memory);
+	free(musl);
+}
+
+/* Every wait in musl is a FUTEX_WAIT. Its own locks are negative while held, and in its bss. */
+static enum evidence weigh_wait(const void *context, const struct thread *thread,
+				enum evidence callers)
+{
+	const struct musl *musl = context;
+	const bool is_for_lock = thread_syscall(thread) == SYS_futex &&
+				 range_has(musl->module, thread->registers.rdi) &&
+				 (int32_t)thread->registers.rdx < 0;
+
+	return is_for_lock ? callers : NOT_INSIDE;
+}
+
+static struct plumber_error *find_code(struct musl *musl)
+{
+	const struct range context = { musl->context, musl->context + sizeof(struct context) };
+
+	return busy_find_code(&musl->busy, musl->module,
+			      &(struct code_clues){ .globals = &context,
+						    .global_count = 1,
+						    .largest_gap = LARGEST_GAP,
+						    .margin = MARGIN,
+						    .scattered = true });
+}
+
+static struct plumber_error *detect(struct heap *heap)
+{
+	const struct module *module = musl_likely_module(heap->target);
+	AUTO_FREE struct musl *musl = module ? malloc(sizeof(*musl)) : NULL;
+
+	if (!musl)
+		return module ? error_no_memory() : NULL;
+	*musl = (struct musl){ .heap = heap,
+			       .target = heap->target,
+			       .module = module->range,
+			       .busy = {
+				       .heap = heap, .weigh_wait = weigh_wait, .context = musl } };
+	TRY(musl_find_context(musl));
+
+	bool found = musl->context;
+	if (!found)
+		TRY(musl_is_dormant(musl, &found));
+	if (!found)
+		return NULL;
+
+	struct musl *adopted = TAKE(musl);
+	TRY(heap_adopt(heap, &musl_allocator, adopted, module));
+	return adopted->context ? find_code(adopted) : NULL;
+}
+
+static bool is_dormant(const void *state)
+{
+	return !((const struct musl *)state)->context;
+}
+
+static bool is_busy(const void *state, const struct thread *thread, unsigned round)
+{
+	return busy_thread(&((const struct musl *)state)->busy, thread, round);
+}
+
+static struct plumber_error *survey(void *state, const stack_vec *stacks)
+{
+	struct musl *musl = state;
+
+	if (!musl->context) {
+		TRY(musl_find_context(musl));
+		if (!musl->context)
+			return NULL;
+		TRY(find_code(musl));
+	}
+	TRY(busy_survey(&musl->busy));
+	vec_sort(&musl->busy.in_flight, compare_keys);
+	TRY(musl_read_groups(musl));
+	return musl_add_regions(musl);
+}
+
+static struct plumber_error *finish(void *state)
+{
+	struct musl *musl = state;
+
+	reserve_free(&musl->groups_memory);
+	return busy_warn(&musl->busy);
+}
+
+/* It unmaps a group as soon as that is empty, so there is nothing to trim. */
+static struct plumber_error *list_arenas(const void *state, heap_arena_vec *arenas)
+{
+	return vec_push(arenas,
+			(struct heap_arena){ .address = ((const struct musl *)state)->context });
+}
+
+const struct allocator musl_allocator = {
+	.name = "musl",
+	.detect = detect,
+	.is_dormant = is_dormant,
+	.is_busy = is_busy,
+	.survey = survey,
+	.begin_region = musl_begin_region,
+	.walk = musl_walk,
+	.end_region = musl_end_region,
+	.finish = finish,
+	.list_arenas = list_arenas,
+	.free = musl_free,
+};

@@ -1,0 +1,138 @@
+/* What the parts of the walker for musl's malloc share. */
+#pragma once
+
+#include "heapwalk/allocator.h"
+#include "heapwalk/busy.h"
+#include "heapwalk/musl/layout.h"
+
+/* Each level of groups has slots at least twice the size of the next, and none is over 2 KiB. */
+#define NESTING_LIMIT 8
+
+enum group_home {
+	HOME_MAPPING,
+	HOME_DONATED,
+	HOME_SLOT,
+};
+
+/* What is kept of a record. */
+struct group {
+	uint64_t address;
+	uint32_t record; /* its number among those of all areas */
+	uint32_t free_slots;
+	uint32_t pages;
+	uint8_t size_class, slots;
+	uint8_t home;
+};
+
+/* A block in use, or as much as is known of it. */
+struct framing {
+	struct range block;
+	enum {
+		FRAME_SOUND,
+		FRAME_OVERRUN, /* the block may be shorter than it seems */
+		FRAME_BAD_TAG, /* the block is somewhere in that range */
+	} state;
+};
+
+struct large_block {
+	uint64_t end;
+	enum cell_kind kind;
+};
+
+/* A group that the walk is in. */
+struct level {
+	const struct group *group;
+	uint64_t stride, slot_start;
+	uint32_t slot, active_slots;
+	bool in_hand; /* of a busy thread */
+};
+
+struct walk {
+	const struct region *region;
+	struct window window; /* with no bytes outside musl_walk() */
+	uint32_t next_group;
+	unsigned depth;
+	struct level levels[NESTING_LIMIT];
+	/* The bytes that count in the latest cell, and where those of the one before ended. */
+	struct range latest;
+	uint64_t previous_end;
+	struct range overrun; /* the latest cell, if it ran over its end */
+};
+
+struct musl {
+	struct heap *heap;
+	struct plumber_target *target;
+	struct range module;
+	uint64_t context; /* 0 until the first block has been asked for */
+	struct busy busy;
+
+	u64_vec areas;
+	struct reserve groups_memory;
+	struct group *groups; /* by address, once they are all read */
+	uint32_t group_count;
+	VEC(struct large_block) large_blocks; /* each of which is a region */
+	struct walk walk;
+};
+
+static inline uint64_t group_stride(const struct group *group)
+{
+	return group->slots == 1 && group->pages ? group->pages * PAGE - GROUP_HEADER
+						 : musl_class_units[group->size_class] * UNIT;
+}
+
+static inline struct range group_range(const struct group *group)
+{
+	const uint64_t size = group->pages ? group->pages * PAGE
+					   : GROUP_HEADER + group->slots * group_stride(group);
+
+	return (struct range){ group->address, group->address + size };
+}
+
+static inline uint64_t group_record(const struct musl *musl, const struct group *group)
+{
+	return musl->areas.items[group->record / AREA_RECORDS] + offsetof(struct area, records) +
+	       group->record % AREA_RECORDS * sizeof(struct record);
+}
+
+/* Whether a thread that is stopped inside malloc has a pointer into `range`. */
+static inline bool musl_in_hand(const struct musl *musl, struct range range)
+{
+	const u64_vec *words = &musl->busy.in_flight;
+
+	return unlikely(words->count) &&
+	       vec_count_upto(words, range.end - 1) > vec_count_upto(words, range.start - 1);
+}
+
+static inline bool group_in_hand(const struct musl *musl, const struct group *group)
+{
+	const uint64_t record = group_record(musl, group);
+
+	return musl_in_hand(musl, (struct range){ record, record + sizeof(struct record) });
+}
+
+static inline struct plumber_error *musl_report_metadata(struct musl *musl, uint64_t address)
+{
+	return busy_report_damage(
+		&musl->busy, (struct damage){ .address = address, .kind = DAMAGE_BAD_METADATA });
+}
+
+/* locate.c */
+/* The module that would have musl in it, if the program used musl. NULL if there is none. */
+const struct module *musl_likely_module(const struct plumber_target *target);
+/* Sets `context` if there is one. */
+struct plumber_error *musl_find_context(struct musl *musl);
+/* Whether the module has mallocng's table of size classes, though its context is still blank. */
+struct plumber_error *musl_is_dormant(const struct musl *musl, bool *found);
+
+/* records.c */
+/* Lists the groups in address order, and claims the context and the areas. */
+struct plumber_error *musl_read_groups(struct musl *musl);
+
+/* regions.c */
+struct plumber_error *musl_add_regions(struct musl *musl);
+
+/* walk.c */
+void musl_begin_region(void *state, const struct region *region);
+struct plumber_error *musl_walk(void *state, const struct region *region,
+				const struct window *window);
+struct plumber_error *musl_end_region(void *state, const struct region *region);
