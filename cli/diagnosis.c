@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 #include "attach/base/units.h"
-#include "leakscan/account/pins.h"
+#include "cli/report/memory.h"
 
 /* What is certainly a bug wins over what may be intended, unless that is this many times larger. */
 #define BUG_WEIGHT 4
@@ -31,7 +31,9 @@ struct facts {
 	const struct account *account;
 	uint64_t bytes[TROUBLES];
 	const struct group *largest[TROUBLES];
-	struct pin pin; /* the worst, if the heap is fragmented */
+	/* These two only if the heap is fragmented. */
+	arena_account_vec *arenas;
+	struct pin pin; /* the worst */
 };
 
 static void gather(struct facts *facts)
@@ -78,10 +80,8 @@ static enum trouble choose(const struct facts *facts)
 
 static struct plumber_error *find_worst_pin(struct facts *facts)
 {
-	AUTO_VEC arena_account_vec arenas = { 0 };
-
-	TRY(account_arenas(facts->job->scan, &arenas));
-	vec_for_each(arena, &arenas)
+	TRY(account_arenas(facts->job->scan, facts->arenas));
+	vec_for_each(arena, facts->arenas)
 		if (arena->pin_count && arena->pins[0].pinned > facts->pin.pinned)
 			facts->pin = arena->pins[0];
 	return NULL;
@@ -128,6 +128,31 @@ static void describe_held(FILE *out, const struct facts *facts, struct diagnosis
 		fprintf(out, ", nearly all from %s", census->owner);
 }
 
+static void describe_trimming(FILE *out, const arena_account_vec *arenas)
+{
+	for (struct allocator_account each = { 0 }; account_next_allocator(arenas, &each);) {
+		const char *call = each.total.trim_call;
+
+		if (!call) {
+			fprintf(out, ", and %s has no call that returns it", each.total.allocator);
+			continue;
+		}
+
+		/* An argument that says nothing is left out of a sentence. */
+		const char *end = strstr(call, "(0)") ?: strchr(call, '\0');
+		fprintf(out, ", and %.*s would return %s", (int)(end - call), call,
+			size_text(each.total.trimmable).text);
+	}
+}
+
+static void describe_opaque(FILE *out, const struct facts *facts)
+{
+	if (facts->account->opaque <= UNREMARKABLE_BYTES)
+		return;
+	fprintf(out, "; plumber cannot see into %s ", size_text(facts->account->opaque).text);
+	text_print_managers(out, facts->job->target);
+}
+
 static void describe(FILE *out, const struct facts *facts, enum trouble trouble,
 		     struct diagnosis *diagnosis)
 {
@@ -150,9 +175,9 @@ static void describe(FILE *out, const struct facts *facts, enum trouble trouble,
 		describe_held(out, facts, diagnosis);
 		break;
 	case FRAGMENTED:
-		fprintf(out,
-			"the heap is fragmented: %s is free but still resident, and malloc_trim would return %s",
-			size_text(bytes).text, size_text(account->trimmable).text);
+		fprintf(out, "the heap is fragmented: %s is free but still resident",
+			size_text(bytes).text);
+		describe_trimming(out, facts->arenas);
 		diagnosis->culprit = facts->pin.name;
 		if (facts->pin.name)
 			fprintf(out, "; %" PRIu64 " x %s pin %s", facts->pin.blocks,
@@ -162,6 +187,7 @@ static void describe(FILE *out, const struct facts *facts, enum trouble trouble,
 		fprintf(out,
 			"most of the memory is not malloc's: %s is in stacks and in the program's own mappings",
 			size_text(bytes).text);
+		describe_opaque(out, facts);
 		break;
 	default:
 		fputs(facts->findings->suppressions.leaked.blocks
@@ -230,7 +256,10 @@ struct plumber_error *diagnose(const struct job *job, struct findings *findings)
 		[FRAGMENTED] = "fragmented",
 		[OUTSIDE] = "outside_malloc",
 	};
-	struct facts facts = { .job = job, .findings = findings, .account = job->scan->account };
+	AUTO_VEC arena_account_vec arenas = { 0 };
+	struct facts facts = {
+		.job = job, .findings = findings, .account = job->scan->account, .arenas = &arenas
+	};
 	struct diagnosis *diagnosis = &findings->diagnosis;
 	const bool complete = plumber_scan_complete(job->scan);
 	size_t message_size, next_size;

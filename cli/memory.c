@@ -5,9 +5,11 @@ static struct plumber_error *run(const struct options *options, enum exit_status
 {
 	CLEANUP(job_close) struct job job = JOB_INIT(options);
 	AUTO_VEC arena_account_vec arenas = { 0 };
+	struct scan_options scan = options->scan;
 
+	scan.account_only = true;
 	TRY(job_open_output(&job));
-	TRY(job_scan(&job, options->scan));
+	TRY(job_scan(&job, scan));
 	TRY(account_arenas(job.scan, &arenas));
 	if (options->json)
 		TRY(json_print_memory(&job, &arenas));

@@ -5,6 +5,7 @@
 #include "heapwalk/jemalloc/jemalloc.h"
 #include "heapwalk/musl/musl.h"
 #include "heapwalk/rivals.h"
+#include "heapwalk/runtimes.h"
 
 /* glibc is last, because it hunts for its mmapped blocks in whatever the others leave. */
 static const struct allocator *const allocators[] = {
@@ -36,6 +37,18 @@ struct plumber_error *heap_adopt(struct heap *heap, const struct allocator *allo
 	return error;
 }
 
+static struct plumber_error *answer_for_go(struct heap *heap)
+{
+	if (heap->may_lack_malloc)
+		return warning_add(heap->warnings, "no_malloc", IMPACT_NONE, 0,
+				   "this Go program has no malloc that plumber knows, so no block "
+				   "was checked for leaks");
+	return error_new(ERROR_UNKNOWN_ALLOCATOR,
+			 "this Go program has an allocator of its own, and no malloc that plumber "
+			 "knows; `plumber memory` says where its memory is, and Go's heap profiler "
+			 "what holds it");
+}
+
 struct plumber_error *heap_detect(struct heap *heap)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(allocators); i++)
@@ -43,6 +56,8 @@ struct plumber_error *heap_detect(struct heap *heap)
 	TRY(rivals_check(heap));
 	if (heap->walkers.count)
 		return NULL;
+	if (runtimes_find(heap->target) & 1U << RUNTIME_GO)
+		return answer_for_go(heap);
 	return error_new(ERROR_UNKNOWN_ALLOCATOR,
 			 "found no malloc that plumber knows: the program has an allocator of its "
 			 "own (as Go's do), or a glibc, jemalloc, tcmalloc, mimalloc or musl of "
@@ -213,6 +228,8 @@ static struct plumber_error *gather_arenas(struct heap *heap, const struct walke
 	vec_for_each(arena, &own) {
 		arena->allocator = walker->allocator->name;
 		arena->trim_call = walker->allocator->trim_call;
+		if (!arena->trim_call)
+			vec_free(&arena->returnable);
 		TRY(vec_push(&heap->arenas, *arena));
 		*arena = (struct heap_arena){ 0 };
 	}

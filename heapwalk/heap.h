@@ -17,12 +17,13 @@ struct walker {
 	uint64_t module; /* where the one with its code starts; 0 if unknown */
 };
 
-/* The caller sets the first four fields, and zeroes the rest. */
+/* The caller sets the first five fields, and zeroes the rest. */
 struct heap {
 	struct plumber_target *target;
 	struct budget *budget;
 	warning_vec *warnings;
-	bool thorough; /* spend memory to say where damage is, not only that there is some */
+	bool thorough;	      /* spend memory to say where damage is, not only that there is some */
+	bool may_lack_malloc; /* a runtime that needs none is no reason for a refusal */
 
 	VEC(struct walker) walkers;
 	struct cells cells;

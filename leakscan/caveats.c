@@ -8,12 +8,13 @@
 /* gcore writes zeros for a whole mapping if it cannot read a guard page inside it. */
 static bool stack_was_zeroed(struct plumber_target *target, const struct stack *stack)
 {
-	uint64_t self = 0;
+	/* A libc keeps the thread's own address at this register, and Go a pointer just below. */
+	uint64_t around[2] = { 0 };
 
 	if (!stack->thread || stack->descriptor || !stack->thread->registers.fs_base)
 		return false;
-	target_read(target, stack->thread->registers.fs_base, &self, sizeof(self));
-	return !self;
+	target_read(target, stack->thread->registers.fs_base - WORD, around, sizeof(around));
+	return !around[0] && !around[1];
 }
 
 static struct plumber_error *warn_of_kernel_io(struct plumber_scan *scan)

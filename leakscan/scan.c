@@ -34,7 +34,8 @@ static struct plumber_error *plan(struct plumber_scan *scan)
 	scan->heap = (struct heap){ .target = scan->target,
 				    .budget = &scan->budget,
 				    .warnings = &scan->warnings,
-				    .thorough = scan->options.locate_damage };
+				    .thorough = scan->options.locate_damage,
+				    .may_lack_malloc = scan->options.account_only };
 	scan->graph.cells = &scan->heap.cells;
 	scan->graph.shift = scan_has_flag(scan, PLUMBER_SCAN_UNALIGNED) ? 0 : 3;
 

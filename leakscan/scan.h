@@ -25,6 +25,7 @@ struct scan_options {
 	struct plumber_scan_options public;
 	struct progress *progress; /* optional */
 	bool locate_damage;
+	bool account_only;     /* so a program with no malloc will do */
 	bool name_every_group; /* and not only the largest, as suppressions need */
 	bool portable;	       /* leave the vector instructions unused */
 };

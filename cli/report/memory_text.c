@@ -4,11 +4,14 @@
 
 #include "attach/base/units.h"
 #include "cli/report/text.h"
+#include "heapwalk/runtimes.h"
 
 #define BRIEF_PARTS 4
 #define BAR_WIDTH 20
 /* A type that pins less is not worth a line. */
 #define SMALLEST_PIN (64 * KIB)
+/* Of each allocator. The others share a line. */
+#define ARENAS_SHOWN 8
 
 static const struct {
 	const char *name, *meaning, *style;
@@ -106,6 +109,25 @@ static void print_parts(const struct job *job)
 		size_text(account->rss).text);
 }
 
+void text_print_managers(FILE *out, struct plumber_target *target)
+{
+	fputs("managed by ", out);
+	for (uint64_t bits = runtimes_find(target); bits; bits &= bits - 1)
+		fprintf(out, "%s%s", runtime_names[lowest_bit(bits)],
+			bits & (bits - 1) ? ", " : " or ");
+	fputs("the program itself", out);
+}
+
+static void print_opaque(const struct job *job)
+{
+	const struct account *account = job->scan->account;
+
+	fprintf(job->out, "%-12s %10s %3.0f%%  ", "opaque", size_text(account->opaque).text,
+		percent(account->opaque, account->rss));
+	text_print_managers(job->out, job->target);
+	fprintf(job->out, ":\n%30s%s\n", "", "plumber cannot see into it, and scans it as roots");
+}
+
 static void print_surroundings(const struct job *job)
 {
 	const uint64_t *figures = figures_of(job);
@@ -139,24 +161,71 @@ static void print_pin(FILE *out, const struct pin *pin)
 	fprintf(out, ", such as 0x%" PRIx64 "\n", pin->example.start);
 }
 
+static void print_arena(FILE *out, const char *label, const struct arena_account *arena)
+{
+	fprintf(out, "%-18s %11s %11s %11s %11s %11s\n", label, size_text(arena->resident).text,
+		size_text(arena->in_use).text, size_text(arena->trimmable).text,
+		size_text(arena->pinned).text, size_text(arena->retained).text);
+	fprintf(out, "    %s: %s dirty, %s reserved\n", arena->allocator,
+		size_text(arena->dirty).text, size_text(arena->reserved).text);
+	for (size_t i = 0; i < arena->pin_count && arena->pins[i].pinned >= SMALLEST_PIN; i++)
+		print_pin(out, &arena->pins[i]);
+}
+
+static bool is_shown(const struct allocator_account *allocator, const struct arena_account *arena)
+{
+	size_t ahead = 0;
+
+	for (const struct arena_account *other = allocator->first;
+	     other < allocator->end && ahead < ARENAS_SHOWN; other++)
+		ahead += other->resident > arena->resident ||
+			 (other->resident == arena->resident && other < arena);
+	return ahead < ARENAS_SHOWN;
+}
+
+static void print_allocator(const struct job *job, const struct allocator_account *allocator)
+{
+	const struct arena_account *total = &allocator->total;
+	const size_t count = (size_t)(allocator->end - allocator->first);
+	const bool all = count <= ARENAS_SHOWN + 1;
+	struct arena_account others = { 0 };
+	FILE *out = job->out;
+	char label[32];
+
+	for (const struct arena_account *arena = allocator->first; arena < allocator->end;
+	     arena++) {
+		snprintf(label, sizeof(label), "0x%016" PRIx64, arena->address);
+		if (all || is_shown(allocator, arena))
+			print_arena(out, label, arena);
+		else
+			arena_account_add(&others, arena);
+	}
+	if (!all) {
+		snprintf(label, sizeof(label), "%zu smaller", count - ARENAS_SHOWN);
+		print_arena(out, label, &others);
+	}
+	if (count > 1) {
+		snprintf(label, sizeof(label), "all %zu", count);
+		print_arena(out, label, total);
+	}
+	if (total->trim_call)
+		fprintf(out, "%s would return %s%s\n", total->trim_call,
+			job->scan->account->approximate ? "at most " : "",
+			size_text(total->trimmable).text);
+	else
+		fprintf(out, "%s has no call that returns free memory\n", total->allocator);
+}
+
 static void print_arenas(const struct job *job, const arena_account_vec *arenas)
 {
-	FILE *out = job->out;
-
-	fprintf(out, "%-18s %11s %11s %11s %11s %11s\n", "arena", "resident", "in use", "trimmable",
-		"pinned", "retained");
-	vec_for_each(arena, arenas) {
-		fprintf(out, "0x%016" PRIx64 " %11s %11s %11s %11s %11s\n", arena->address,
-			size_text(arena->resident).text, size_text(arena->in_use).text,
-			size_text(arena->trimmable).text, size_text(arena->pinned).text,
-			size_text(arena->retained).text);
-		for (size_t i = 0; i < arena->pin_count && arena->pins[i].pinned >= SMALLEST_PIN;
-		     i++)
-			print_pin(out, &arena->pins[i]);
+	if (!arenas->count) {
+		fputs("none\n", job->out);
+		return;
 	}
-	fprintf(out, "malloc_trim(0) would return %s%s\n",
-		job->scan->account->approximate ? "at most " : "",
-		size_text(job->scan->account->trimmable).text);
+	fprintf(job->out, "%-18s %11s %11s %11s %11s %11s\n", "arena", "resident", "in use",
+		"trimmable", "pinned", "retained");
+	for (struct allocator_account each = { 0 }; account_next_allocator(arenas, &each);)
+		print_allocator(job, &each);
 }
 
 static void print_threads(const struct job *job)
@@ -179,6 +248,7 @@ void text_print_memory(const struct job *job, const arena_account_vec *arenas)
 	text_print_header(job);
 	text_print_banner(job, "==== MEMORY ====");
 	print_parts(job);
+	print_opaque(job);
 	print_surroundings(job);
 	text_print_banner(job, "==== ARENAS ====");
 	print_arenas(job, arenas);

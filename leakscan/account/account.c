@@ -169,8 +169,10 @@ static struct plumber_error *claim(range_vec *unclaimed, range_vec *claims, uint
 }
 
 /* In order of precedence: a stack that came from malloc is a block. */
-static struct plumber_error *add_outside_regions(const struct plumber_scan *scan, uint64_t *parts)
+static struct plumber_error *add_outside_regions(const struct plumber_scan *scan,
+						 struct account *account)
 {
+	uint64_t *parts = account->parts;
 	AUTO_VEC range_vec unclaimed = { 0 };
 	AUTO_VEC range_vec claims = { 0 };
 	uint64_t outside = 0;
@@ -199,7 +201,13 @@ static struct plumber_error *add_outside_regions(const struct plumber_scan *scan
 			TRY(ranges_add(&claims, mapping->range));
 	TRY(claim(&unclaimed, &claims, &parts[PART_STACKS]));
 
+	vec_for_each(module, &scan->target->modules)
+		TRY(ranges_add(&claims, (struct range){ module->range.start,
+							align_up(module->range.end, PAGE) }));
+	TRY(claim(&unclaimed, &claims, &parts[PART_ANONYMOUS]));
+
 	parts[PART_ANONYMOUS] += ranges_size(&unclaimed);
+	account->opaque = ranges_size(&unclaimed) + parts[PART_SHARED];
 	return NULL;
 }
 
@@ -237,7 +245,7 @@ struct plumber_error *account_run(struct plumber_scan *scan)
 	count_unjoined(scan, account);
 	add_regions(scan, account->parts);
 	TRY(take_off_gaps(scan, account->parts));
-	return add_outside_regions(scan, account->parts);
+	return add_outside_regions(scan, account);
 }
 
 void account_free(struct account *account)

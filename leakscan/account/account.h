@@ -22,7 +22,10 @@ struct account {
 	uint64_t rss;	  /* the kernel's own figure, where there is one */
 	bool approximate; /* there is none: a core's contents stand in for what was resident */
 	uint64_t parts[PART_COUNT];
-	uint64_t trimmable; /* what malloc_trim would return */
+	uint64_t trimmable; /* what the allocators would give back if they were asked */
+	/* In mappings that no allocator owns, where a runtime or the program keeps its own order.
+	 */
+	uint64_t opaque;
 	uint64_t unjoined_threads, unjoined_bytes;
 	uint64_t unjoined_reserved; /* the address space of their stacks */
 };

@@ -138,6 +138,7 @@ static struct plumber_error *add_arena(struct inquiry *inquiry, size_t index,
 	const struct heap_arena *arena = &scan->heap.arenas.items[index];
 	AUTO_VEC range_vec regions = { 0 };
 	struct arena_account account = { .allocator = arena->allocator,
+					 .trim_call = arena->trim_call,
 					 .address = arena->address,
 					 .trimmable = account_trimmable(scan, arena) };
 
@@ -166,4 +167,31 @@ struct plumber_error *account_arenas(struct plumber_scan *scan, arena_account_ve
 	for (size_t i = 0; i < scan->heap.arenas.count; i++)
 		TRY(add_arena(&inquiry, i, arenas));
 	return NULL;
+}
+
+void arena_account_add(struct arena_account *total, const struct arena_account *arena)
+{
+	total->allocator = arena->allocator;
+	total->trim_call = arena->trim_call;
+	total->resident += arena->resident;
+	total->in_use += arena->in_use;
+	total->trimmable += arena->trimmable;
+	total->pinned += arena->pinned;
+	total->retained += arena->retained;
+	total->dirty += arena->dirty;
+	total->reserved += arena->reserved;
+}
+
+bool account_next_allocator(const arena_account_vec *arenas, struct allocator_account *account)
+{
+	const struct arena_account *first = account->end ?: arenas->items;
+
+	if (!arenas->count || first > vec_last(arenas))
+		return false;
+	*account = (struct allocator_account){ .first = first, .end = first };
+	do
+		arena_account_add(&account->total, account->end++);
+	while (account->end <= vec_last(arenas) &&
+	       strcmp(account->end->allocator, first->allocator) == 0);
+	return true;
 }

@@ -15,7 +15,7 @@ struct pin {
 };
 
 struct arena_account {
-	const char *allocator;
+	const char *allocator, *trim_call; /* as in struct heap_arena */
 	uint64_t address;
 	uint64_t resident;
 	uint64_t in_use; /* by blocks, leaked or not */
@@ -33,3 +33,13 @@ typedef VEC(struct arena_account) arena_account_vec;
 
 /* Unlike account_run(), this visits every block. */
 struct plumber_error *account_arenas(struct plumber_scan *scan, arena_account_vec *arenas);
+
+/* The arenas of one allocator, which are neighbours in the list. */
+struct allocator_account {
+	const struct arena_account *first, *end;
+	struct arena_account total; /* with no address and no pins */
+};
+
+/* Moves on to the next allocator, or from a zeroed account to the first. False past the last. */
+bool account_next_allocator(const arena_account_vec *arenas, struct allocator_account *account);
+void arena_account_add(struct arena_account *total, const struct arena_account *arena);

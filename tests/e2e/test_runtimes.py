@@ -1,0 +1,113 @@
+"""Real runtimes that keep a heap of their own: it is roots, and the account owns up to it."""
+
+import os
+import shutil
+import subprocess
+import sys
+import unittest
+
+import harness
+import schemas
+
+SOURCES = harness.TARGETS / "runtimes"
+BALLAST = 30 << 20  # each program keeps a little more than this in its runtime's heap
+
+
+def find(program):
+    if not (path := shutil.which(program)):
+        raise unittest.SkipTest(
+            f"{program} is not installed: run `packaging/install-dependencies runtimes`")
+    return path
+
+
+def blocks_library(*flags):
+    return harness.build("runtimes/blocks.c", *flags, shared=True)
+
+
+@harness.libc_independent
+class RuntimeCase(harness.TestCase):
+    timeout = 120
+
+    def assert_opaque(self, source, runtime):
+        report = harness.plumber("memory", *source, "--json", status=0).json()
+        schemas.validate(report)
+        memory, opaque = report["memory"], report["opaque"]
+        self.assertEqual(opaque["runtimes"], [runtime])
+        self.assertGreater(opaque["resident"], BALLAST)
+        self.assertLess(opaque["resident"], memory["anonymous"] + memory["shared"])
+        self.assertAlmostEqual(sum(memory.values()) - memory["rss"], memory["rss"],
+                               delta=memory["rss"] * 0.01)
+        self.assertRegex(harness.plumber("memory", *source, status=0).stdout,
+                         rf"\nopaque +[\d.]+ MiB +\d+%  managed by {runtime} or ")
+        return report
+
+    def check(self, runtime, *command):
+        target = self.start(*command)
+        held, lost = target.block("held"), target.block("lost")
+        for how, source in ("live", target.source), ("snapshot", self.snapshot(target)):
+            with self.subTest(how):
+                self.assert_opaque(source, runtime)
+                # Without stacks and registers, no stale copy can stand in for the holder.
+                for roots in [], ["--roots", "mapping"]:
+                    found = harness.plumber(*source, "--dump-blocks", *roots,
+                                            status=(0, 1)).blocks()
+                    self.assertEqual(found[held.address].state, harness.REACHED, roots)
+                self.assertNotEqual(found[lost.address].state, harness.REACHED)
+        return target
+
+
+class Interpreters(RuntimeCase):
+    def test_python(self):
+        self.check("pymalloc", sys.executable, "-I", SOURCES / "holder.py", blocks_library())
+
+    def test_node(self):
+        self.check("V8", find("node"), SOURCES / "holder.js", blocks_library("-DNODE"))
+
+    def test_java(self):
+        java = os.path.join(os.path.dirname(os.path.realpath(find("javac"))), "java")
+        self.check("JVM", java, SOURCES / "Holder.java", blocks_library("-DJVM"))
+
+    def test_the_verdict_names_the_runtime(self):
+        script = ("import ctypes, sys; ctypes.CDLL(None).prctl(0x59616d61, ctypes.c_long(-1))\n"
+                  "chain = None\n"
+                  "for _ in range(1 << 20): chain = chain, 1\n"
+                  "print('ready', flush=True); sys.stdin.read()")
+        target = self.start(sys.executable, "-I", "-c", script)
+        verdict = harness.plumber(*target.source, "--json", status=(0, 1)).json()["verdict"]
+        self.assertEqual(verdict["code"], "outside_malloc")
+        self.assertRegex(verdict["message"], r"cannot see into [\d.]+ MiB managed by pymalloc ")
+
+    def test_a_c_program_has_none(self):
+        target = self.start(harness.build("memory.c"))
+        before = harness.plumber("memory", *target.source, "--json", status=0).json()["opaque"]
+        target.send("anonymous")
+        after = harness.plumber("memory", *target.source, "--json", status=0).json()["opaque"]
+        self.assertEqual(after["runtimes"], [])
+        self.assertLess(before["resident"], 1 << 20)
+        self.assertEqual(after["resident"] - before["resident"], target.facts["amount"])
+
+
+class Go(RuntimeCase):
+    def build(self, source, *flags, cgo):
+        program = self.scratch() / "program"
+        subprocess.run([find("go"), "build", "-o", program, *flags, SOURCES / source], check=True,
+                       env={**os.environ, "CGO_ENABLED": str(int(cgo)), "GOPROXY": "off",
+                            "CGO_CFLAGS": f"-O1 -fno-builtin -D_GNU_SOURCE -I{harness.ROOT}",
+                            "GOCACHE": str(harness.BUILD / "go-cache")})
+        return program
+
+    def test_with_cgo(self):
+        self.check("Go", self.build("cgo.go", "-ldflags=-s", cgo=True))
+
+    def test_without_malloc_only_memory_answers(self):
+        for flags in "-s", "-s -buildid=":
+            target = self.start(self.build("pure.go", f"-ldflags={flags}", cgo=False))
+            for source in target.source, self.snapshot(target):
+                with self.subTest(flags=flags, source=source[0]):
+                    report = self.assert_opaque(source, "Go")
+                    self.assertEqual([warning["code"] for warning in report["scan"]["warnings"]],
+                                     ["no_malloc"])
+                    self.assertEqual((report["scan"]["allocators"], report["arenas"]), ([], []))
+                    for command in "leaks", "check", "owners", "types":
+                        message = self.assert_refused("unknown_allocator", command, *source)
+                        self.assertIn("`plumber memory`", message)
