@@ -8,6 +8,9 @@
 #define LARGEST_ALIGNMENT GIB
 /* What memalign skips is seldom written at all. A large block of zeros is not to be read twice. */
 #define FILLER_LIMIT (4 * MIB)
+/* How many mere likenesses of chunks are looked for, and among how many strays. */
+#define LIKENESS_LIMIT 6
+#define STRAY_LIMIT 32
 
 struct hunt {
 	struct glibc *glibc;
@@ -274,6 +277,40 @@ static struct plumber_error *search_all(struct hunt *hunt)
 	return NULL;
 }
 
+/* Doubts each of the strays that is one of some `count` which together map `bytes`. */
+/* NOLINTNEXTLINE(misc-no-recursion): it goes LIKENESS_LIMIT deep */
+static bool doubt_combinations(struct region *strays, size_t stray_count, uint64_t count,
+			       uint64_t bytes)
+{
+	bool found = !count && !bytes;
+
+	for (size_t i = 0; count && i < stray_count; i++) {
+		const struct range range = region_with_header(&strays[i]);
+		const uint64_t size = align_up(range.end, PAGE) - align_down(range.start, PAGE);
+
+		if (strays[i].shift == SOLE_CELL_SHIFT && size <= bytes &&
+		    doubt_combinations(strays + i + 1, stray_count - i - 1, count - 1,
+				       bytes - size)) {
+			strays[i].tag = REGION_MMAPPED_UNSURE;
+			found = true;
+		}
+	}
+	return found;
+}
+
+/* A page of small numbers can start like a chunk, and a JVM has a few such. */
+static bool likenesses_explain_excess(const struct hunt *hunt)
+{
+	const struct tuning *tuning = &hunt->glibc->tuning;
+	const region_vec *regions = &hunt->glibc->heap->cells.regions;
+	const uint64_t count = hunt->mmapped_count - tuning->mmapped_count;
+	const size_t strays = regions->count - hunt->first_stray;
+
+	return count && count <= LIKENESS_LIMIT && strays && strays <= STRAY_LIMIT &&
+	       doubt_combinations(regions->items + hunt->first_stray, strays, count,
+				  hunt->mmapped_bytes - align_down(tuning->mmapped_bytes, PAGE));
+}
+
 struct plumber_error *unlisted_survey(struct glibc *glibc)
 {
 	struct hunt hunt = { .glibc = glibc, .main = glibc->arenas.items };
@@ -287,7 +324,7 @@ struct plumber_error *unlisted_survey(struct glibc *glibc)
 	if (!scattered_accounted_for(&hunt))
 		TRY(report_unaccounted(glibc, "its main arena", hunt.main->system_mem,
 				       hunt.scattered_bytes));
-	if (mmapped_accounted_for(&hunt))
+	if (mmapped_accounted_for(&hunt) || likenesses_explain_excess(&hunt))
 		return NULL;
 
 	/*

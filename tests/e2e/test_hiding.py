@@ -70,6 +70,10 @@ class InDeadMemory(HidingCase):
     def test_lost_mmapped_chunk(self):
         self.check("lost-mmapped")
 
+    @harness.libc_independent
+    def test_lost_mmapped_chunk_beside_a_page_that_looks_like_one(self):
+        self.assert_truth(self.start(harness.build("hiding.c"), "likeness"), status=1)
+
     @harness.libc_independent  # without PIE, chance integers point into a heap this large
     def test_lists_too_deep_for_recursion(self):
         target = self.start(harness.build("hiding.c"), "long-lists")

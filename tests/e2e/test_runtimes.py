@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import unittest
+from pathlib import Path
 
 import harness
 import schemas
@@ -64,8 +65,10 @@ class Interpreters(RuntimeCase):
         self.check("V8", find("node"), SOURCES / "holder.js", blocks_library("-DNODE"))
 
     def test_java(self):
-        java = os.path.join(os.path.dirname(os.path.realpath(find("javac"))), "java")
-        self.check("JVM", java, SOURCES / "Holder.java", blocks_library("-DJVM"))
+        javac, classes = Path(find("javac")).resolve(), self.scratch()
+        subprocess.run([javac, "-d", classes, SOURCES / "Holder.java"], check=True)
+        self.check("JVM", javac.with_name("java"), "-cp", classes, "Holder",
+                   blocks_library("-DJVM"))
 
     def test_the_verdict_names_the_runtime(self):
         script = ("import ctypes, sys; ctypes.CDLL(None).prctl(0x59616d61, ctypes.c_long(-1))\n"

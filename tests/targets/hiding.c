@@ -140,6 +140,17 @@ static void in_lost_mmapped(void)
 	alloc_lost(MMAPPED)[MMAPPED / sizeof(void *) - 1] = alloc_lost(SMALL);
 }
 
+/* Mapped memory that merely starts like an mmapped chunk is a root all the same. */
+static void beside_a_likeness(void)
+{
+	/* The next mapping merges with this from below, so the search goes page by page. */
+	alloc_lost(4 * MIB);
+
+	size_t *page = (size_t *)((char *)map_anonymous(4 * MIB, MAP_PRIVATE) + 3 * PAGE);
+	page[1] = 5 * PAGE | 2;
+	page[PAST_LINKS] = (size_t)truth_alloc("held", SMALL, TRUTH_REACHED);
+}
+
 /* Too deep for recursion, and too long to announce. */
 static void in_long_lists(void)
 {
@@ -220,6 +231,7 @@ int main(int argc, char **argv)
 		{ "joined-stack", on_joined_stack },
 		{ "cycles", in_cycles },
 		{ "lost-mmapped", in_lost_mmapped },
+		{ "likeness", beside_a_likeness },
 		{ "long-lists", in_long_lists },
 		{ "interior", by_interior },
 		{ "end", by_end },
