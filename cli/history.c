@@ -1,9 +1,40 @@
 /* plumber history */
-#include "cli/job.h"
+#include "cli/report/history.h"
+
+#include "cli/report/text.h"
+
+static struct plumber_error *refuse_to_replace(const char *output, const char *input)
+{
+	if (!same_file(output, input))
+		return NULL;
+	return error_new(ERROR_USAGE,
+			 "the output would replace %s, which is a history; give -o another name",
+			 output);
+}
 
 static struct plumber_error *run(const struct options *options, enum exit_status *status)
 {
-	return error_new(ERROR_USAGE, "this build has no history command");
+	const struct history_query query = {
+		.paths = (const char *const *)options->operands,
+		.path_count = options->operand_count,
+		.since = options->since,
+		.until = options->until,
+		.service = options->service,
+		.limit = options->limit,
+	};
+	CLEANUP(job_close) struct job job = JOB_INIT(options);
+	CLEANUP(history_free) struct history history = { 0 };
+
+	TRY(job_open_output(&job));
+	TRY(history_load(&query, &history));
+	vec_for_each(file, &history.files)
+		TRY(refuse_to_replace(options->output, file->path));
+	if (!options->json)
+		text_print_warnings(stderr, false, &history.warnings);
+	TRY(options->json ? json_print_history(&job, &history)
+			  : text_print_history(&job, &history));
+	*status = history_complete(&history) ? EXIT_CLEAN : EXIT_INCOMPLETE;
+	return job_deliver(&job);
 }
 
 const struct command history_command = {

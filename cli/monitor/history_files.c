@@ -20,20 +20,18 @@ static void loading_free(struct loading *loading)
 	map_free(&loading->files_met);
 }
 
-static struct plumber_error *read_file(struct loading *loading, const char *path)
+static struct plumber_error *read_file(struct loading *loading, struct history_file *file)
 {
-	struct history *history = loading->folding.history;
-
-	TRY(reports_read(&loading->reader, path));
-	TRY(vec_push(&history->files, NULL));
-	*vec_last(&history->files) = strdup(path);
-	return *vec_last(&history->files) ? NULL : error_no_memory();
+	TRY(reports_read(&loading->reader, file->path));
+	file->read = true;
+	return NULL;
 }
 
 /* One bad file among the rotations must not cost the rest. */
-static struct plumber_error *read_or_warn(struct loading *loading, const char *path, bool live)
+static struct plumber_error *read_or_warn(struct loading *loading, struct history_file *file,
+					  bool live)
 {
-	struct plumber_error *error = read_file(loading, path);
+	struct plumber_error *error = read_file(loading, file);
 
 	if (!error || (error->code != ERROR_BAD_REPORT && error->code != ERROR_READ_FAILED))
 		return error;
@@ -50,22 +48,27 @@ static struct plumber_error *read_or_warn(struct loading *loading, const char *p
 static struct plumber_error *read_with_rotations(struct loading *loading, const char *path)
 {
 	CLEANUP(rotations_free) rotation_vec rotations = { 0 };
+	struct history *history = loading->folding.history;
 
 	TRY(rotations_find(path, loading->reader.since, &rotations));
-	vec_for_each(file, &rotations) {
-		const uint64_t identity =
-			file->status.st_ino ? mix_u64(file->status.st_dev) + file->status.st_ino
-					    : hash_text(file->path);
+	vec_for_each(rotation, &rotations) {
+		const struct stat *status = &rotation->status;
+		const uint64_t identity = status->st_ino ? mix_u64(status->st_dev) + status->st_ino
+							 : hash_text(rotation->path);
 
 		if (map_get(&loading->files_met, identity) != MAP_ABSENT)
 			continue;
 		TRY(map_put(&loading->files_met, identity, 0));
-		if (file->stale)
+		TRY(vec_push(&history->files,
+			     (struct history_file){ .path = TAKE(rotation->path) }));
+
+		struct history_file *file = vec_last(&history->files);
+		if (rotation->stale)
 			loading->passed_over = true;
 		else if (rotations.count == 1)
-			TRY(read_file(loading, file->path));
+			TRY(read_file(loading, file));
 		else
-			TRY(read_or_warn(loading, file->path, strcmp(file->path, path) == 0));
+			TRY(read_or_warn(loading, file, strcmp(file->path, path) == 0));
 	}
 	return NULL;
 }
@@ -133,6 +136,14 @@ struct plumber_error *history_load(const struct history_query *query, struct his
 	return admit_omissions(&loading, history);
 }
 
+bool history_complete(const struct history *history)
+{
+	vec_for_each(series, &history->series)
+		if (series->current && series->last_incomplete == series->last)
+			return false;
+	return warnings_worst(&history->warnings) == IMPACT_NONE;
+}
+
 void history_free(struct history *history)
 {
 	vec_for_each(series, &history->series)
@@ -148,7 +159,7 @@ void history_free(struct history *history)
 	}
 	vec_free(&history->failing);
 	vec_for_each(file, &history->files)
-		free(*file);
+		free(file->path);
 	vec_free(&history->files);
 	warnings_free(&history->warnings);
 }

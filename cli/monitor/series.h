@@ -85,6 +85,11 @@ struct failing {
 	char *code, *message; /* of that one */
 };
 
+struct history_file {
+	char *path;
+	bool read; /* and not too old, or unreadable */
+};
+
 struct history {
 	VEC(struct series) series; /* by service, and then the latest first */
 	uint64_t dropped_series;   /* the oldest, beyond HISTORY_SERIES_LIMIT */
@@ -92,8 +97,8 @@ struct history {
 	VEC(struct sample) latest;
 	uint64_t failures;	     /* lines of scans that gave no result */
 	VEC(struct failing) failing; /* by service, for the first so many */
-	VEC(char *) files;	     /* those that were read */
-	warning_vec warnings;	     /* about the files, such as torn lines */
+	VEC(struct history_file) files;
+	warning_vec warnings; /* about the files, such as torn lines */
 };
 
 #define HISTORY_SERIES_LIMIT 10000
@@ -109,5 +114,7 @@ struct history_query {
 
 /* Fails with ERROR_NO_SAMPLES if there is no series. Free the history in any case. */
 struct plumber_error *history_load(const struct history_query *query, struct history *history);
+/* False if part of a file was lost, or the last scan of a current process was incomplete. */
+bool history_complete(const struct history *history);
 /* Accepts a zeroed history. */
 void history_free(struct history *history);
