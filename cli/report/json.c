@@ -45,7 +45,7 @@ static json_t *json_target(const struct plumber_target *target)
 			 "threads", json_count(target->threads.count));
 }
 
-static json_t *json_warnings(const warning_vec *warnings)
+json_t *json_warnings(const warning_vec *warnings)
 {
 	json_t *array = json_array();
 
