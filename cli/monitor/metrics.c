@@ -8,7 +8,6 @@
 #include <time.h>
 
 #include "attach/base/file.h"
-#include "attach/base/outfile.h"
 #include "cli/monitor/service_sum.h"
 #include "cli/report/json.h"
 #include "cli/report/memory.h"
@@ -329,7 +328,7 @@ static struct plumber_error *date_successes(struct metrics *metrics, const char 
  * The directory often belongs to node_exporter's user, while plumber runs as root. So a link or a
  * pipe that someone else has put there is replaced, and not followed.
  */
-static struct plumber_error *open_textfile(struct outfile *file, const char *path)
+struct plumber_error *metrics_open(struct outfile *file, const char *path)
 {
 	struct stat entry;
 
@@ -349,7 +348,7 @@ struct plumber_error *metrics_write(struct metrics *metrics, const char *path)
 	TRY(date_successes(metrics, path));
 	vec_for_each(sum, &metrics->services)
 		service_sum_rank(sum);
-	TRY(open_textfile(&file, path));
+	TRY(metrics_open(&file, path));
 
 	AUTO_CLOSE int fd = fcntl(file.fd, F_DUPFD_CLOEXEC, 0);
 	CLEANUP(fclosep) FILE *out = fd < 0 ? NULL : fdopen(fd, "w");

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "cli/monitor/owner_name.h"
 #include "cli/report/escape.h"
 
 #define CUT_MARK_SIZE (sizeof("...01234567") - 1)
@@ -69,19 +68,9 @@ static struct plumber_error *add_groups(struct service_sum *sum, const struct sa
 
 static struct plumber_error *add_owners(struct service_sum *sum, const struct sample *sample)
 {
-	const json_t *owners = json_object_get(sample->json, "owners");
-
 	sum->lacks_owners |= !sample->lists[ITEM_OWNER].known;
-	for (size_t i = 0; i < json_array_size(owners); i++) {
-		const json_t *owner = json_array_get(owners, i);
-		const struct plumber_total total = {
-			.blocks = (uint64_t)json_integer_value(json_object_get(owner, "blocks")),
-			.bytes = (uint64_t)json_integer_value(json_object_get(owner, "bytes")),
-		};
-		AUTO_FREE char *name = owner_lasting_name(owner);
-
-		TRY(name ? add_share(&sum->owners, name, NULL, total) : error_no_memory());
-	}
+	vec_for_each(owner, &sample->lists[ITEM_OWNER].items)
+		TRY(add_share(&sum->owners, owner->name, NULL, owner->total));
 	return NULL;
 }
 
