@@ -1,9 +1,30 @@
 /* plumber diff */
-#include "cli/job.h"
+#include "cli/report/diff.h"
 
 static struct plumber_error *run(const struct options *options, enum exit_status *status)
 {
-	return error_new(ERROR_USAGE, "this build has no diff command");
+	CLEANUP(job_close) struct job job = JOB_INIT(options);
+	CLEANUP(comparison_free)
+	struct comparison comparison = {
+		.a = { .label = "A", .text = options->operands[0] },
+		.b = { .label = "B", .text = options->operands[1] },
+	};
+
+	if (same_file(options->output, comparison.a.text) ||
+	    same_file(options->output, comparison.b.text))
+		return error_new(
+			ERROR_USAGE,
+			"the output would replace %s, which is to be compared; give -o another name",
+			options->output);
+	TRY(job_open_output(&job));
+	TRY(operands_load(options, &comparison.a, &comparison.b, &comparison.warnings));
+	TRY(comparison_run(&comparison));
+	if (options->json)
+		TRY(json_print_diff(job.out, &comparison));
+	else
+		text_print_diff(&job, &comparison);
+	*status = comparison_complete(&comparison) ? EXIT_CLEAN : EXIT_INCOMPLETE;
+	return job_deliver(&job);
 }
 
 const struct command diff_command = {
