@@ -1,0 +1,16 @@
+/* All that a page shows, as one object: plumber.report/1. */
+#pragma once
+
+#include "cli/findings.h"
+#include "cli/monitor/series.h"
+
+/* Of each of groups, types and owners. Several services share them out. */
+#define PAGE_ROWS 1000
+/* Each comes with a tree that takes time to work out. */
+#define PAGE_OWNERS 100
+
+/* `findings` is NULL if the job has no target, and `history` if there is none. */
+struct plumber_error *page_data(const struct job *job, const struct findings *findings,
+				const struct history *history, json_t **data);
+/* Whether the latest scan of each service on the page saw everything. */
+bool page_is_complete(const json_t *data);

@@ -1,0 +1,70 @@
+/* The section on who holds the reached memory. */
+"use strict";
+
+function ownerName(owner) {
+	const names = (owner.roots ?? []).map((root) => root.name ?? "unnamed").join(", ");
+
+	return `${owner.shared ? "shared by " : ""}${names || "unnamed"}${owner.more_roots ? " and perhaps others" : ""}`;
+}
+
+function ownerDetail(owner) {
+	const root = owner.shared ? undefined : owner.roots?.[0];
+
+	return present([
+		owner.blocks !== undefined && counted(owner.blocks, "block"),
+		root?.kind && `held from ${root.kind} memory${root.tid ? ` of thread ${root.tid}` : ""}`,
+		root?.module,
+	]).join(" \u00b7 ");
+}
+
+/* `holds` is a tree in which each part is followed by its own, one deeper. */
+function ownerNode(owner) {
+	const node = { name: ownerName(owner), bytes: owner.bytes, detail: ownerDetail(owner), children: [] };
+	const ancestors = [node];
+
+	for (const part of owner.holds ?? []) {
+		const child = {
+			name: `${countText(part.count)} \u00d7 ${guessText(part)}`,
+			bytes: part.bytes ?? 0,
+			detail: part.example && `${part.count === 1 ? "at" : "such as"} ${part.example}`,
+			children: [],
+		};
+
+		ancestors.splice(Math.floor(part.depth ?? 0) + 1);
+		ancestors.at(-1).children.push(child);
+		ancestors.push(child);
+	}
+	return node;
+}
+
+function ownersSection({ report, source }) {
+	if (!report?.owners) {
+		return [heading("Owners"), source === "scan"
+			? hint("There was no room to work out the owners. Allow more with", "--max-memory SIZE")
+			: hint("The source records no owners. A scan finds them:", SCAN_COMMAND)];
+	}
+	if (!report.owners.length)
+		return [heading("Owners"), hint("No block was reached.")];
+
+	const children = report.owners.map(ownerNode);
+	const listed = sum(children, (child) => child.bytes);
+	const bytes = Math.max(listed, report.summary?.reached?.bytes ?? 0);
+
+	if (report.omitted.owners && bytes > listed) {
+		children.push({
+			name: counted(report.omitted.owners, "other owner"),
+			bytes: bytes - listed,
+			detail: "Left out of this page; plumber owners N lists more.",
+			children: [],
+			class: "rest",
+		});
+	}
+	return [
+		heading("Owners", "The variables and frames that keep memory alive, and to their right what they hold"),
+		icicle({ name: "All reached", bytes, children }, "Owners"),
+		report.owners.some((owner) => owner.holds)
+			? note("A gap is an owner's smaller parts, or a part's own bytes. ",
+				"Click to zoom. With the keyboard: arrows move, Enter zooms in, and Escape zooms out.")
+			: hint("A history does not record what each owner holds. A scan adds that:", SCAN_COMMAND),
+	];
+}
