@@ -22,6 +22,14 @@ struct side {
 	bool whole;
 };
 
+/* Some tools write whole numbers as reals. 0 for anything that is no size. */
+static uint64_t count_of(const json_t *value)
+{
+	const double number = json_number_value(value);
+
+	return number > 0 && number < (double)BYTES_UNBOUNDED ? (uint64_t)number : 0;
+}
+
 /* What a whole list would add up to, if the report says. */
 static bool whole_bytes(const struct sample *sample, enum item_kind kind, enum plumber_state state,
 			uint64_t *bytes)
@@ -31,8 +39,8 @@ static bool whole_bytes(const struct sample *sample, enum item_kind kind, enum p
 
 	if (sample->has_totals && kind != ITEM_OWNER)
 		*bytes = kind == ITEM_TYPE ? sample_allocated(sample) : sample->totals[state].bytes;
-	else if (kind == ITEM_OWNER && json_is_integer(reached))
-		*bytes = (uint64_t)json_integer_value(reached);
+	else if (kind == ITEM_OWNER && json_is_number(reached))
+		*bytes = count_of(reached);
 	else
 		return false;
 	return true;
@@ -44,7 +52,7 @@ static uint64_t entries_cut(const json_t *report, enum item_kind kind)
 		json_object_get(json_object_get(report, "omitted"), item_list_names[kind])
 			?: json_object_get(json_object_get(report, "rest"), "count");
 
-	return (uint64_t)json_integer_value(count);
+	return count_of(count);
 }
 
 /*
@@ -89,10 +97,10 @@ static struct plumber_error *note_entries(struct side *side, const json_t *array
 		const json_t *named =
 			json_array_size(roots) == 1 ? json_array_get(roots, 0) : entry;
 		const char *name = json_string_value(json_object_get(named, "name"));
-		const json_int_t bytes = json_integer_value(json_object_get(entry, "bytes"));
+		const uint64_t bytes = count_of(json_object_get(entry, "bytes"));
 
 		if (name)
-			TRY(map_put(&side->entries, entry_key(name, (uint64_t)bytes), 0));
+			TRY(map_put(&side->entries, entry_key(name, bytes), 0));
 	}
 	return NULL;
 }

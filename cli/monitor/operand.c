@@ -162,6 +162,21 @@ static struct plumber_error *explain_choice(const struct operand *operand,
 	return NULL;
 }
 
+/* What came through a pipe is gone, so there is no telling whether it was a core. */
+static struct plumber_error *mention_cores(const char *path, struct plumber_error *error)
+{
+	struct stat status;
+
+	if (!error || error->code != ERROR_BAD_REPORT ||
+	    (stat(path, &status) == 0 && S_ISREG(status.st_mode)))
+		return error;
+
+	struct plumber_error *longer =
+		error_new(error->code, "%s; if it is a core, save it to a file", error->message);
+	plumber_error_free(error);
+	return longer;
+}
+
 static struct plumber_error *read_report(const struct options *options, struct operand *operand,
 					 warning_vec *warnings)
 {
@@ -170,7 +185,8 @@ static struct plumber_error *read_report(const struct options *options, struct o
 					.context = &choice,
 					.warnings = warnings };
 	struct plumber_error *error =
-		reports_read(&reader, operand->text) ?: explain_choice(operand, &choice, warnings);
+		mention_cores(operand->text, reports_read(&reader, operand->text))
+			?: explain_choice(operand, &choice, warnings);
 	const char *capture = json_string_value(operand_field(operand, "scan", "capture"));
 
 	sample_free(&choice.failure);

@@ -272,6 +272,18 @@ class Operands(Case):
             ["bash", "-c", script, harness.PLUMBER, edited, str(self.target.pid)])
         self.assert_growth(json.loads(piped), *growth)
 
+    def test_a_core_on_standard_input_is_refused_with_the_remedy(self):
+        with open(self.core(), "rb") as core:
+            message = self.assert_refused("bad_report", "diff", "-", self.target.pid, stdin=core)
+        self.assertIn("save it to a file", message)
+
+    def test_whole_numbers_that_became_reals(self):
+        report = self.report()
+        report["owners"], report["omitted"]["owners"] = report["owners"][:2], 1
+        reals = json.loads(json.dumps(report), parse_int=float)
+        self.grow()
+        self.assertEqual(diff(self.save(reals), self.target.pid)["owners"][0]["blocks"], 1000)
+
     def test_the_reports_of_the_narrower_commands(self):
         before = {name: self.save(self.report(name)) for name in ("types", "owners", "memory")}
         kept, _ = self.grow()

@@ -85,7 +85,7 @@ static void retune(long count)
 		handler[0] = handlers ?: handler;
 		handlers = handler;
 	}
-	for (void **handler = handlers; handler[1] != function; handler = handler[0])
+	for (void **handler = handlers; handler && handler[1] != function; handler = handler[0])
 		handler[1] = function;
 }
 
@@ -115,10 +115,11 @@ static NOINLINE long obey(const char *command)
 /* NOLINTNEXTLINE(misc-no-recursion) */
 static NOINLINE void serve(long frames)
 {
-	while (!frames)
-		frames = obey(truth_wait());
-	serve(frames - 1);
-	__asm__ volatile(""); /* no tail call */
+	if (frames > 0)
+		serve(frames - 1);
+	while ((frames = obey(truth_wait())) >= 0)
+		if (frames)
+			serve(frames - 1);
 }
 
 static NOINLINE void start_worker(int number)
@@ -171,7 +172,7 @@ int main(int argc, char **argv)
 	truth_init();
 	fill_buffer(&buffer);
 	fill_mapping();
-	for (int i = 0; argc > 1 && i < WORKERS; i++)
+	for (int i = 0; argc > 1 && strcmp(argv[1], "workers") == 0 && i < WORKERS; i++)
 		start_worker(i);
 	serve(0);
 	return buffer != NULL;

@@ -23,11 +23,11 @@ static struct sample worker(struct item *owners, size_t count)
 				.has_totals = true,
 				.has_memory = true,
 				.lists[ITEM_OWNER] = { .known = true,
-						       .items = { owners, count } } };
+						       .items = { owners, count, count } } };
 }
 
 /* The file that replaces `old`, with the two largest of each kind. */
-static char *written(const char *old, const struct sample *samples, size_t count)
+static char *written(const char *old, const struct sample *first, const struct sample *second)
 {
 	CLEANUP(metrics_freep) struct metrics *metrics = NULL;
 	char path[] = "/tmp/plumber-test-XXXXXX";
@@ -35,8 +35,9 @@ static char *written(const char *old, const struct sample *samples, size_t count
 
 	ck_assert_int_ge(dprintf(fd, "%s", old), 0);
 	assert_ok(metrics_new(2, &metrics));
-	for (size_t i = 0; i < count; i++)
-		assert_ok(metrics_add(metrics, &samples[i]));
+	assert_ok(metrics_add(metrics, first));
+	if (second)
+		assert_ok(metrics_add(metrics, second));
 	assert_ok(metrics_write(metrics, path));
 
 	char *text = read_text(AT_FDCWD, path);
@@ -49,8 +50,8 @@ START_TEST(owners_are_summed_before_they_are_cut)
 {
 	struct item first[] = { owner("a", 50), owner("b", 40), owner("c", 30) };
 	struct item second[] = { owner("c", 30) };
-	const struct sample samples[] = { worker(first, 3), worker(second, 1) };
-	AUTO_FREE char *text = written("", samples, 2);
+	const struct sample a = worker(first, 3), b = worker(second, 1);
+	AUTO_FREE char *text = written("", &a, &b);
 
 	ck_assert_ptr_nonnull(strstr(text, "owner=\"c\"} 60\n"));
 	ck_assert_ptr_nonnull(strstr(text, "owner=\"a\"} 50\n"));
@@ -61,15 +62,15 @@ END_TEST
 START_TEST(a_part_of_a_service_is_never_shown_as_the_whole)
 {
 	struct item owners[] = { owner("a", 50) };
-	struct sample samples[] = { worker(owners, 1), worker(NULL, 0) };
+	struct sample a = worker(owners, 1), b = worker(NULL, 0);
 
-	samples[1].lists[ITEM_OWNER].known = false;
-	AUTO_FREE char *without_owners = written("", samples, 2);
+	b.lists[ITEM_OWNER].known = false;
+	AUTO_FREE char *without_owners = written("", &a, &b);
 	ck_assert_ptr_nonnull(text_field(without_owners, "plumber_heap_bytes"));
 	ck_assert_ptr_null(text_field(without_owners, "plumber_owner_bytes"));
 
-	samples[1].complete = false;
-	AUTO_FREE char *incomplete = written("", samples, 2);
+	b.complete = false;
+	AUTO_FREE char *incomplete = written("", &a, &b);
 	ck_assert_ptr_null(strstr(incomplete, "_bytes{"));
 	ck_assert_ptr_nonnull(strstr(incomplete, "plumber_scan_success{service=\"shop\"} 0\n"));
 	ck_assert_ptr_nonnull(strstr(incomplete, "code=\"incomplete\"} 1\n"));
@@ -78,13 +79,13 @@ END_TEST
 
 START_TEST(the_limit_is_the_tightest_and_no_sum)
 {
-	struct sample samples[] = { worker(NULL, 0), worker(NULL, 0), worker(NULL, 0) };
+	struct sample a = worker(NULL, 0), b = worker(NULL, 0);
 
-	samples[0].limit = 9000;
-	samples[1].limit = 500;
-	samples[1].limit_is_cgroup = true;
+	a.limit = 9000;
+	b.limit = 500;
+	b.limit_is_cgroup = true;
 
-	AUTO_FREE char *text = written("", samples, 3);
+	AUTO_FREE char *text = written("", &b, &a);
 	ck_assert_ptr_nonnull(
 		strstr(text, "plumber_limit_bytes{service=\"shop\",kind=\"cgroup\"} 500\n#"));
 }
@@ -109,7 +110,7 @@ START_TEST(only_a_sound_time_is_carried_over)
 	const struct sample failure = { .time = 1000, .service = "shop", .error_code = "zombie" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
-		AUTO_FREE char *text = written(cases[i].old, &failure, 1);
+		AUTO_FREE char *text = written(cases[i].old, &failure, NULL);
 
 		ck_assert_uint_eq(text_number(text, LAST_SUCCESS, 10), cases[i].time);
 		ck_assert_ptr_null(strstr(text, "junk"));
