@@ -14,6 +14,10 @@
 
 #include "tests/targets/truth.h"
 
+#ifndef SYS_memfd_create
+#define SYS_memfd_create 319
+#endif
+
 #define WORKERS 2
 #define SHELF(n) void *shelf_##n;
 #define SHELF_ADDRESS(n) &shelf_##n,
