@@ -35,6 +35,13 @@ bool journal_is_file(const char *path)
 	       (stat(path, &status) < 0 || S_ISREG(status.st_mode));
 }
 
+bool journal_is_fifo(const char *path)
+{
+	struct stat status;
+
+	return !journal_is_stdout(path) && stat(path, &status) == 0 && S_ISFIFO(status.st_mode);
+}
+
 /* A crash can leave zeroes or a torn first line, and `tail -c` the end of one. */
 static bool begins_like_history(const char *head, size_t size)
 {
@@ -148,10 +155,8 @@ struct plumber_error *journal_check_room(int fd, const char *path)
 struct plumber_error *journal_check(const char *path, bool secret)
 {
 	CLEANUP(journal_close) struct journal journal = { .fd = -1 };
-	struct stat status;
 
-	/* Opening a FIFO only to close it would tell its reader that all is over. */
-	if (stat(path, &status) == 0 && S_ISFIFO(status.st_mode) && !journal_is_stdout(path))
+	if (journal_is_fifo(path))
 		return access(path, W_OK) < 0 ? error_writing(path, errno) : NULL;
 	TRY(journal_open(&journal, path, secret));
 	return S_ISREG(journal.status.st_mode) ? journal_check_room(journal.fd, path) : NULL;

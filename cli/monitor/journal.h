@@ -7,6 +7,8 @@
 bool journal_is_stdout(const char *path);
 /* False for NULL, and for a pipe or a device, from which nothing can be read back. */
 bool journal_is_file(const char *path);
+/* To open one only as a check would tell its reader that all is over. */
+bool journal_is_fifo(const char *path);
 
 /* Fails if the disk that holds an open file is full. */
 struct plumber_error *journal_check_room(int fd, const char *path);

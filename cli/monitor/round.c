@@ -53,10 +53,10 @@ static struct plumber_error *check_replaceable(const char *path)
 {
 	CLEANUP(outfile_close) struct outfile file = OUTFILE_INIT;
 
-	if (!journal_is_file(path))
+	if (!path || journal_is_fifo(path))
 		return NULL;
 	TRY(outfile_open(&file, path, false));
-	return journal_check_room(file.fd, path);
+	return file.replaces ? journal_check_room(file.fd, path) : NULL;
 }
 
 static struct plumber_error *check_outputs(const struct options *options)

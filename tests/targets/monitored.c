@@ -63,11 +63,11 @@ static void start_workers(const char *const *names)
 		truth_init();
 		truth_fact(*names, getpid());
 		start_workers(names + 1);
-		close(ready[1]);
+		REQUIRE(write(ready[1], "", 1) == 1);
 		truth_park();
 	}
 	close(ready[1]);
-	REQUIRE(read(ready[0], &byte, 1) == 0);
+	REQUIRE(read(ready[0], &byte, 1) == 1);
 }
 
 static void spawn(void)
