@@ -49,20 +49,19 @@ static bool note_failure(struct round *round, const char *service, struct plumbe
 	return round->failed = true;
 }
 
-static struct plumber_error *check_replaceable(const char *path)
-{
-	CLEANUP(outfile_close) struct outfile file = OUTFILE_INIT;
-
-	if (!path || journal_is_fifo(path))
-		return NULL;
-	TRY(outfile_open(&file, path, false));
-	return file.replaces ? journal_check_room(file.fd, path) : NULL;
-}
-
 static struct plumber_error *check_outputs(const struct options *options)
 {
-	TRY(check_replaceable(options->prometheus));
-	TRY(check_replaceable(options->output));
+	CLEANUP(outfile_close) struct outfile metrics = OUTFILE_INIT;
+	CLEANUP(outfile_close) struct outfile report = OUTFILE_INIT;
+
+	if (options->prometheus && !journal_is_fifo(options->prometheus))
+		TRY(metrics_open(&metrics, options->prometheus));
+	if (metrics.replaces)
+		TRY(journal_check_room(metrics.fd, options->prometheus));
+	if (options->output && !journal_is_fifo(options->output))
+		TRY(outfile_open(&report, options->output, false));
+	if (report.replaces)
+		TRY(journal_check_room(report.fd, options->output));
 	if (options->json && !options->output)
 		TRY(journal_check("-", false));
 	return options->history ? journal_check(options->history, options_show_contents(options))

@@ -1,5 +1,6 @@
 """`plumber sample` with nobody watching: its statuses, its lock, its loop and its children."""
 
+import copy
 import fcntl
 import json
 import os
@@ -13,6 +14,8 @@ import sampling
 import schemas
 from harness import finish, plumber
 from sampling import await_scan, children, held, line_count, outcomes, records
+
+MIB = 1 << 20
 
 
 class Statuses(sampling.TestCase):
@@ -39,11 +42,11 @@ class Statuses(sampling.TestCase):
                          ["till", "foreign", "shop"])
 
     def test_incomplete_beats_a_threshold_and_a_failure_beats_both(self):
-        crashed = self.start(harness.build("rival.c", "-DSYMBOL=mallctl", "-rdynamic"))
+        damaged = self.start(harness.build("damage.c"), "beside-a-leak")
         self.service("shop", "lose 5")
-        arguments = ["-p", crashed.pid, "--name", "shop", "--fail-over", "0"]
+        arguments = ["-p", damaged.pid, "--name", "shop", "--fail-over", "0"]
         self.assertRegex(self.sample(*arguments, status=3).stderr,
-                         rf"process {crashed.pid} is incomplete \(\w+.*\n.*--fail-over")
+                         rf"{damaged.pid} is incomplete \(heap_damaged\).*\n.*--fail-over")
         self.sample(*arguments, "--name", "till", status=2)
 
     def test_fail_over_is_on_the_sum_of_each_service_less_what_is_suppressed(self):
@@ -102,6 +105,63 @@ class Statuses(sampling.TestCase):
         self.sample(*self.service().source,
                     preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN))
         self.assertEqual(line_count(self.history), 1)
+
+
+class Growth(sampling.TestCase):
+    def write_past(self, heaps, minutes_apart=5):
+        """Makes the history say that each heap was smaller by so many MiB, oldest first."""
+        def earlier(record, steps, less):
+            record = copy.deepcopy(record)
+            moment = time.time() - 60 * minutes_apart * steps
+            record["time"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
+            record["summary"]["reached"]["bytes"] -= int(less * MIB)
+            return json.dumps(record) + "\n"
+
+        present = plumber("sample", "--name", "shop", "--json", status=0).json()["samples"]
+        self.history.write_text("".join(earlier(record, len(heaps) - index, less)
+                                        for index, less in enumerate(heaps) for record in present))
+
+    def judge(self, rate, status):
+        return self.sample("--name", "shop", "--fail-growth", rate, status=status).stderr
+
+    def test_the_rates_of_a_service_are_summed(self):
+        for _ in range(2):
+            self.service("shop", "keep 30000")
+        self.write_past(range(24, 0, -1))  # 12 MiB an hour each
+        self.assertEqual(self.judge("26M/1h", 0), "")
+        self.assertRegex(self.judge("22M/1h", 1),
+                         r"\Aplumber: shop: .* 2[34]\.\d MiB/h, .*--fail-growth 22.0 MiB/h\n\Z")
+
+    def test_it_fires_only_on_growth_that_has_been_seen(self):
+        self.service("shop", "keep 30000")
+        for name, heaps, minutes_apart in [("no past", [], 5), ("few samples", [20, 10], 30),
+                                           ("a busy minute", [0.5, 0.4, 0.3, 0.2, 0.1], 0.2),
+                                           ("one step", [20] * 12 + [0] * 12, 5),
+                                           ("a spike at the end", [20] * 24, 5),
+                                           ("a warm-up", [*range(12, 0, -1), *[0] * 24], 5)]:
+            with self.subTest(name):
+                self.write_past(heaps, minutes_apart)
+                self.judge("1M/1h", 0)
+        self.write_past([5, 4, 3, 2, 1])
+        self.judge("1M/1h", 1)
+
+    def test_a_restart_leaves_the_past_behind(self):
+        with self.service("shop", "keep 30000"):
+            self.write_past(range(24, 0, -1))
+            self.judge("1M/1h", 1)
+        self.service("shop", "keep 31000")
+        self.judge("1M/1h", 0)
+
+    def test_every_needs_no_history(self):
+        self.service("shop", "grow 200")
+        self.service("till")
+        sampler = self.spawn("--name", "till", "--name", "shop", "--every", "500ms", "--json",
+                             "--fail-growth", "50K/s")
+        rounds = map(json.loads, sampler.stdout)
+        self.assertEqual(next(rounds)["status"], 0)
+        report = schemas.validate(next(report for report in rounds if report["status"]))
+        self.assertEqual([(each["service"], each["threshold"]) for each in report["exceeded"]],
+                         [("shop", "fail-growth")])
 
 
 class Children(sampling.TestCase):
