@@ -87,6 +87,15 @@ class Sources(pages.PageCase):
         for source in target.source, [self.history([self.report_of(target)])]:
             self.assertIs(only_service(*source, status=3)["complete"], False)
 
+    def test_a_worker_whose_scan_was_incomplete_is_not_hidden_by_a_larger_one(self):
+        whole = self.report_of(self.service("fragmented"))
+        partial = self.report_of(self.start(harness.build("damage.c"), "beside-a-leak"))
+        data = data_of(self.history({**each, "service": "shop", "time": whole["time"],
+                                     "target": {**each["target"], "started": None}}
+                                    for each in (whole, partial)), status=3)
+        self.assertEqual((data["services"][0]["complete"], data["history"]["complete"]),
+                         (True, False))
+
     def test_contents_are_left_out_unless_asked_for(self):
         target = self.service("three-bugs")
         recorded = self.report_of(target, "--contents", "--all")

@@ -1,6 +1,7 @@
 """Pages in Chromium. None may write to the console, or ask for anything but itself."""
 
 import os
+import random
 import shutil
 
 import browser
@@ -108,7 +109,7 @@ class Pages(pages.PageCase):
         self.show(self.history([report]))
         self.tab.click(".icicle .rest")
         self.tab.press(RIGHT + DOWN)
-        self.assertEqual(self.focused(), "g9")
+        self.assertEqual(self.focused(), "g6")
         self.tab.click(".icicle .rest", 1)
         self.assertIn("g19", self.tab.texts(".icicle .name"))
 
@@ -214,6 +215,33 @@ class Pages(pages.PageCase):
         self.tab.click(".icicle button", 1)
         self.assertIn(MARKUP, self.tab.texts(".crumbs button")[1])
         self.assert_inert()
+
+    def test_reports_with_fields_missing_or_of_the_wrong_kind_break_nothing(self):
+        dice = random.Random(5)
+        report = self.report_of(self.service("lost-sessions"))
+        report["owners"] = harness.plumber("owners", "-p", report["target"]["pid"], "--json",
+                                           status=0).json()["owners"]
+
+        def mangle(value):
+            if dice.random() < 0.03:
+                return dice.choice([None, 0, -1, 0.5, 1e300, 1 << 62, "", "x", True, [], [[]], {}])
+            if isinstance(value, dict):
+                return {key: mangle(each) for key, each in value.items() if dice.random() > 0.03}
+            return list(map(mangle, value)) if isinstance(value, list) else value
+
+        self.show(self.history(
+            {**{key: mangle(each) for key, each in sample.items()}, "service": sample["service"]}
+            for number in range(40)
+            for sample in pages.run_of(report, f"s{number}", 1 + number, START, 0.5, 90 * MIB)
+        ), status=(0, 3))
+        texts = self.tab.evaluate("""[...service.options].map(option => {
+            option.selected = true;
+            service.dispatchEvent(new Event("change"));
+            return document.body.innerText;
+        })""")
+        self.assertGreater(len(texts), 20)  # the reader turns some samples away
+        for text in texts:
+            self.assertNotRegex(text, r"undefined|NaN|\[object")
 
     def test_any_saved_report_makes_a_page_that_says_what_it_lacks(self):
         target = self.service("lost-sessions")

@@ -196,7 +196,8 @@ static json_t *json_history(const struct history *history, size_t services)
 		warnings = json_with_item(
 			warnings, json_pack("{ss so}", "code", warning->public.code, "message",
 					    excerpt_text(warning->public.message)));
-	return json_pack("{so so so so so}", "services", json_count(services), "omitted_series",
+	return json_pack("{sb so so so so so}", "complete", history_complete(history), "services",
+			 json_count(services), "omitted_series",
 			 json_count(history->dropped_series), "failures",
 			 json_count(history->failures), "failing", failing, "warnings", warnings);
 }
@@ -232,5 +233,5 @@ bool page_is_complete(const json_t *data)
 		    json_is_object(json_object_get(service, "failure")))
 			return false;
 	}
-	return true;
+	return !json_is_false(json_object_get(json_object_get(data, "history"), "complete"));
 }

@@ -12,5 +12,5 @@
 /* `findings` is NULL if the job has no target, and `history` if there is none. */
 struct plumber_error *page_data(const struct job *job, const struct findings *findings,
 				const struct history *history, json_t **data);
-/* Whether the latest scan of each service on the page saw everything. */
+/* Whether the latest scan of each process saw everything, and all the history could be used. */
 bool page_is_complete(const json_t *data);

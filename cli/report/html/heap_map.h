@@ -4,4 +4,4 @@
 #include "cli/report/json_stream.h"
 #include "leakscan/scan.h"
 
-struct plumber_error *heap_map_make(const struct plumber_scan *scan, json_t **map);
+struct plumber_error *heap_map_make(const struct plumber_scan *scan, json_t **json);

@@ -35,11 +35,6 @@ static const char *text_at(const json_t *json, const char *path)
 	return json_string_value(at(json, path));
 }
 
-static struct quantity size_of(double bytes)
-{
-	return size_text(bytes < (double)INT64_MAX ? (uint64_t)bytes : INT64_MAX);
-}
-
 /* Prints nothing if there is no text. Only the text is escaped. */
 static void print_between(FILE *out, const char *before, const char *text, const char *after)
 {
@@ -184,31 +179,43 @@ static void print_growth(FILE *out, const json_t *series)
 	print_between(out, "<p class=\"forecast\">", text_at(series, "forecast.text"), ".</p>\n");
 }
 
+struct key_figure {
+	const char *part, *label, *path;
+	bool of_lost;  /* so an incomplete scan cannot say that it is 0 */
+	bool can_rise; /* but not fall, were the rest of the heap seen */
+};
+
+static void print_figure(FILE *out, const json_t *service, const struct key_figure *figure)
+{
+	const double bytes = json_number_value(at(service, figure->path));
+	const double suppressed = json_number_value(at(service, "report.suppressed.bytes"));
+
+	fprintf(out, "<div class=\"%s\"><dt>%s</dt><dd>", figure->part, figure->label);
+	if (is_incomplete(service) && figure->of_lost && bytes <= 0)
+		fputs("unknown", out);
+	else
+		fprintf(out, "%s%s", is_incomplete(service) && figure->can_rise ? "&ge; " : "",
+			size_text((uint64_t)bytes).text);
+	if (suppressed > 0 && strcmp(figure->part, "leaked") == 0)
+		fprintf(out, " <small>%s suppressed</small>", size_text((uint64_t)suppressed).text);
+	fputs("</dd></div>\n", out);
+}
+
 static void print_figures(FILE *out, const json_t *service)
 {
-	static const struct {
-		const char *part, *label, *path;
-		bool may_be_more; /* in an incomplete scan */
-	} figures[] = {
-		{ "rss", "Resident", "report.memory.rss", false },
-		{ "leaked", "Leaked", "report.summary.leaked.bytes", true },
-		{ "maybe_leaked", "Maybe leaked", "report.summary.maybe_leaked.bytes", true },
-		{ "reached", "Reached", "report.summary.reached.bytes", true },
-		{ "free_resident", "Free, resident", "report.memory.free_resident", true },
+	static const struct key_figure figures[] = {
+		{ "rss", "Resident", "report.memory.rss", false, false },
+		{ "leaked", "Leaked", "report.summary.leaked.bytes", true, true },
+		{ "maybe_leaked", "Maybe leaked", "report.summary.maybe_leaked.bytes", true,
+		  false },
+		{ "reached", "Reached", "report.summary.reached.bytes", false, false },
+		{ "free_resident", "Free, resident", "report.memory.free_resident", false, false },
 	};
 
 	fputs("<dl class=\"figures\">\n", out);
-	for (size_t i = 0; i < ARRAY_SIZE(figures); i++) {
-		const json_t *value = at(service, figures[i].path);
-		const bool partial = figures[i].may_be_more && is_incomplete(service);
-		const double bytes = json_number_value(value);
-
-		if (value)
-			fprintf(out, "<div class=\"%s\"><dt>%s</dt><dd>%s%s</dd></div>\n",
-				figures[i].part, figures[i].label,
-				partial && bytes > 0 ? "&ge; " : "",
-				partial && bytes <= 0 ? "unknown" : size_of(bytes).text);
-	}
+	for (size_t i = 0; i < ARRAY_SIZE(figures); i++)
+		if (at(service, figures[i].path))
+			print_figure(out, service, &figures[i]);
 	fputs("</dl>\n", out);
 }
 

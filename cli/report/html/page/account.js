@@ -14,8 +14,7 @@ const PART_MEANINGS = {
 };
 
 function limitText(limit) {
-	if (!limit?.bytes || limit.used === undefined)
-		return "";
+	if (!limit?.bytes || limit.used === undefined) return "";
 	return `; its ${limit.kind === "cgroup" ? "cgroup" : "host"} uses ${sizeText(limit.used)} of ${sizeText(limit.bytes)}`;
 }
 
@@ -23,27 +22,63 @@ function accountSection({ report, complete }) {
 	const memory = report?.memory;
 
 	if (memory?.rss === undefined)
-		return [heading("Memory"), hint("The source has no memory account. A scan makes one:", SCAN_COMMAND)];
+		return [
+			heading("Memory"),
+			hint("The source has no memory account. A scan makes one:", SCAN_COMMAND),
+		];
 
 	const parts = Object.keys(PART_MEANINGS).filter((part) => part in memory);
 	return [
-		heading("Memory", `${sizeText(memory.rss)} ${report.approximate ? "in the core" : "resident"}${limitText(report.limit)}`),
-		html("div", { class: "stack chart", "aria-hidden": true }, parts.map((part) => memory[part] > 0 && html("span", {
-			class: part,
-			style: { flex: `${memory[part]} 1 0` },
-			pointermove: (event) => showTip(event, reading(part, memory[part])),
-			pointerleave: hideTip,
-		}))),
-		html("div", { class: "parts" }, parts.map((part) =>
-			html("div", { "data-part": part, class: memory[part] ? undefined : "none" },
-				swatch(part),
-				html("b", { class: "number", title: counted(memory[part], "byte") }, partText(part, memory[part], complete)),
-				html("small", { class: "meaning" }, PART_MEANINGS[part]),
-				html("small", { class: "number" }, shareText(memory[part], memory.rss))))),
+		heading(
+			"Memory",
+			`${sizeText(memory.rss)} ${report.approximate ? "in the core" : "resident"}${limitText(report.limit)}`,
+		),
+		html(
+			"div",
+			{ class: "stack chart", "aria-hidden": true },
+			parts.map(
+				(part) =>
+					memory[part] > 0 &&
+					html("span", {
+						class: part,
+						style: { flex: `${memory[part]} 1 0` },
+						pointermove: (event) => showTip(event, reading(part, memory[part])),
+						pointerleave: hideTip,
+					}),
+			),
+		),
+		html(
+			"div",
+			{ class: "parts" },
+			parts.map((part) =>
+				html(
+					"div",
+					{ "data-part": part, class: memory[part] ? undefined : "none" },
+					swatch(part),
+					html(
+						"b",
+						{ class: "number", title: counted(memory[part], "byte") },
+						partText(part, memory[part], complete),
+					),
+					html("small", { class: "meaning" }, PART_MEANINGS[part]),
+					html(
+						"small",
+						{ class: "number" },
+						memory[part] > 0 && shareText(memory[part], memory.rss),
+					),
+				),
+			),
+		),
 		report.summary?.reached?.bytes > 1.05 * memory.reached &&
 			note("Only resident bytes count here. Elsewhere a block counts in full."),
-		!complete && note("The scan was incomplete, so leaked memory may be counted under another part."),
-		report.approximate && note("Approximate: this core does not say which pages were resident, so all that it holds ",
-			"is counted, and mapped files are not. ", html("code", {}, "plumber snapshot"), " records both."),
+		!complete &&
+			note("The scan was incomplete, so leaked memory may be counted under another part."),
+		report.approximate &&
+			note(
+				"Approximate: this core does not say which pages were resident, so all that it holds ",
+				"is counted, and mapped files are not. ",
+				html("code", {}, "plumber snapshot"),
+				" records both.",
+			),
 	];
 }

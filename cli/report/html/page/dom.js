@@ -13,12 +13,10 @@ function fill(element, ...children) {
 /* The page's policy forbids the style attribute, so `style` is an object of properties. */
 function furnish(element, attributes, children) {
 	for (const [key, value] of Object.entries(attributes)) {
-		if (typeof value === "function")
-			element.addEventListener(key, value);
+		if (typeof value === "function") element.addEventListener(key, value);
 		else if (key === "style")
 			Object.entries(value).forEach((property) => element.style.setProperty(...property));
-		else if (value !== undefined)
-			element.setAttribute(key, value);
+		else if (value !== undefined) element.setAttribute(key, value);
 	}
 	return fill(element, children);
 }
@@ -28,7 +26,11 @@ function html(tag, attributes = {}, ...children) {
 }
 
 function svg(tag, attributes = {}, ...children) {
-	return furnish(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+	return furnish(
+		document.createElementNS("http://www.w3.org/2000/svg", tag),
+		attributes,
+		children,
+	);
 }
 
 function heading(title, summary) {
@@ -78,14 +80,16 @@ function fitAll() {
 
 /* Where a pointer is, in the units of a drawing. */
 function pointIn(drawing, event) {
-	return new DOMPoint(event.clientX, event.clientY)
-		.matrixTransform(drawing.getScreenCTM().inverse());
+	return new DOMPoint(event.clientX, event.clientY).matrixTransform(
+		drawing.getScreenCTM().inverse(),
+	);
 }
 
 function showTip({ clientX, clientY }, ...content) {
 	const GAP = 14;
 	const tip = fill(document.getElementById("tip"), content);
-	const beside = (at, size, room) => at + GAP + size < room ? at + GAP : Math.max(0, at - GAP - size);
+	const beside = (at, size, room) =>
+		at + GAP + size < room ? at + GAP : Math.max(0, at - GAP - size);
 
 	tip.hidden = false;
 	tip.style.left = "0";

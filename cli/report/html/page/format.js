@@ -29,15 +29,12 @@ function counted(count, noun) {
 }
 
 function sizeText(bytes) {
-	if (bytes < 1024)
-		return `${Math.round(bytes)} byte${Math.round(bytes) === 1 ? "" : "s"}`;
+	if (bytes < 1024) return `${Math.round(bytes)} byte${Math.round(bytes) === 1 ? "" : "s"}`;
 
 	let prefix = 0;
-	for (bytes /= 1024; bytes >= 1024 && prefix < 5; bytes /= 1024)
-		prefix++;
+	for (bytes /= 1024; bytes >= 1024 && prefix < 5; bytes /= 1024) prefix++;
 	/* printf rounds a tie to even, and toFixed does not. */
-	if (bytes % 1 === 0.25)
-		bytes -= 0.05;
+	if (bytes % 1 === 0.25) bytes -= 0.05;
 	return `${bytes.toFixed(1)} ${"KMGTPE"[prefix]}iB`;
 }
 
@@ -51,7 +48,7 @@ function roundSizeText(bytes) {
 }
 
 function shareText(part, whole) {
-	const percent = whole ? 100 * part / whole : 0;
+	const percent = whole ? (100 * part) / whole : 0;
 
 	return percent > 0 && percent < 0.1 ? "<0.1%" : `${percent.toFixed(1)}%`;
 }
@@ -65,8 +62,11 @@ function timeText(time) {
 }
 
 function durationText(seconds) {
-	const [unit, name] = [[DAY, "day"], [HOUR, "hour"], [60, "minute"]]
-		.find(([each]) => seconds >= 2 * each) ?? [1, "second"];
+	const [unit, name] = [
+		[DAY, "day"],
+		[HOUR, "hour"],
+		[60, "minute"],
+	].find(([each]) => seconds >= 2 * each) ?? [1, "second"];
 
 	return counted(Math.round(seconds / unit), name);
 }

@@ -4,25 +4,40 @@
  */
 "use strict";
 
-const ICICLE = { height: 360, heightPerLeaf: 80, row: 22, columns: 4, alwaysShown: 8 };
+const ICICLE = { height: 360, heightPerLeaf: 80, row: 22, columns: 4, mostRaised: 8 };
 
 function foldNodes(nodes) {
-	return { name: `${countText(nodes.length)} smaller`, bytes: sum(nodes, (node) => node.bytes), children: nodes, class: "rest" };
+	return {
+		name: `${countText(nodes.length)} smaller`,
+		bytes: sum(nodes, (node) => node.bytes),
+		children: nodes,
+		class: "rest",
+	};
 }
 
 /*
  * Shares out a height. Children too small for a label are folded into one. Next to the zoomed
- * node a few get a label however small they are, so that zooming always gets further.
+ * node a few that matter are raised to a label's height, and so zooming always gets further.
  */
 function stackChildren(node, height, nextToZoomed) {
-	const whole = Math.max(node.bytes, sum(node.children, (child) => child.bytes), 1);
-	const readable = node.children.filter((child, index) =>
-		height * child.bytes / whole >= ICICLE.row || (nextToZoomed && index < ICICLE.alwaysShown));
+	const whole = Math.max(
+		node.bytes,
+		sum(node.children, (child) => child.bytes),
+		1,
+	);
+	const matters = (child, index) =>
+		index < ICICLE.mostRaised &&
+		(index === 0 || node.class === "rest" || child.bytes >= whole / 50);
+	const readable = node.children.filter(
+		(child, index) =>
+			(height * child.bytes) / whole >= ICICLE.row || (nextToZoomed && matters(child, index)),
+	);
 	const small = node.children.filter((child) => !readable.includes(child));
 	const children = small.length > 1 ? [...readable, foldNodes(small)] : [...readable, ...small];
 	const least = nextToZoomed ? ICICLE.row : 0;
-	const raised = children.filter((child) => height * child.bytes / whole < least);
-	const scale = (height - raised.length * least) / Math.max(whole - sum(raised, (child) => child.bytes), 1);
+	const raised = children.filter((child) => (height * child.bytes) / whole < least);
+	const scale =
+		(height - raised.length * least) / Math.max(whole - sum(raised, (child) => child.bytes), 1);
 
 	return children.map((child) => [child, raised.includes(child) ? least : child.bytes * scale]);
 }
@@ -32,11 +47,9 @@ function layOutIcicle(path, top, height, column, cells) {
 	const node = path.at(-1);
 
 	cells.push({ node, path, top, height, column });
-	if (column + 1 === ICICLE.columns || (column && node.class === "rest"))
-		return cells;
+	if (column + 1 === ICICLE.columns || (column && node.class === "rest")) return cells;
 	for (const [child, share] of stackChildren(node, height, column === 0)) {
-		if (share >= 4)
-			layOutIcicle([...path, child], top, share, column + 1, cells);
+		if (share >= 4) layOutIcicle([...path, child], top, share, column + 1, cells);
 		top += share;
 	}
 	return cells;
@@ -48,39 +61,53 @@ function countLeaves(node) {
 
 function icicle(root, label) {
 	const crumbs = html("div", { class: "crumbs", role: "navigation", "aria-label": "Zoomed to" });
-	const chart = html("div", { class: "icicle chart", role: "group", "aria-label": label, keydown: steer });
+	const chart = html("div", {
+		class: "icicle chart",
+		role: "group",
+		"aria-label": label,
+		keydown: steer,
+	});
 	const fullHeight = Math.min(ICICLE.height, ICICLE.heightPerLeaf * countLeaves(root));
 	let cells = [];
 
 	function describe(node) {
-		return [html("div", {}, nameTag(node.name)),
+		return [
+			html("div", {}, nameTag(node.name)),
 			html("b", {}, `${sizeText(node.bytes)}, ${shareText(node.bytes, root.bytes)} of all`),
-			node.detail && html("div", { class: "note" }, node.detail)];
+			node.detail && html("div", { class: "note" }, node.detail),
+		];
 	}
 
 	function drawCell(cell, columns) {
 		const { node, top, height, column } = cell;
 		/* The zoomed node's name is in the breadcrumb too, so it needs less room. */
-		const first = columns > 1 ? 16 : 100, width = (100 - first) / Math.max(columns - 1, 1);
-		const shape = height >= 2.2 * ICICLE.row ? "tall" : height < ICICLE.row ? "sliver" : "";
+		const first = columns > 1 ? 16 : 100,
+			width = (100 - first) / Math.max(columns - 1, 1);
+		const shape =
+			height >= 2.2 * ICICLE.row ? "tall" : height < 0.8 * ICICLE.row ? "sliver" : "";
 
-		cell.element = html("button", {
-			type: "button",
-			class: `${shape} ${node.class ?? ""}`,
-			tabindex: column ? -1 : 0,
-			"aria-label": `${node.name}, ${sizeText(node.bytes)}`,
-			style: {
-				top: `${top}px`,
-				height: `${height}px`,
-				left: `${column ? first + (column - 1) * width : 0}%`,
-				width: `${column ? width : first}%`,
-				"--strength": `${46 - 9 * column}%`,
+		cell.element = html(
+			"button",
+			{
+				type: "button",
+				class: `${shape} ${height >= 4 * ICICLE.row ? "roomy" : ""} ${node.class ?? ""}`,
+				tabindex: column ? -1 : 0,
+				"aria-label": `${node.name}, ${sizeText(node.bytes)}`,
+				style: {
+					top: `${top}px`,
+					height: `${height}px`,
+					left: `${column ? first + (column - 1) * width : 0}%`,
+					width: `${column ? width : first}%`,
+					"--strength": `${46 - 9 * column}%`,
+				},
+				click: () => (column ? zoom(cell.path) : zoomOut()),
+				pointermove: (event) => showTip(event, describe(node)),
+				pointerleave: hideTip,
 			},
-			click: () => column ? zoom(cell.path) : zoomOut(),
-			pointermove: (event) => showTip(event, describe(node)),
-			pointerleave: hideTip,
-		}, nameTag(node.name), html("span", {}, sizeText(node.bytes)),
-		shape === "tall" && html("span", {}, shareText(node.bytes, root.bytes)));
+			nameTag(node.name),
+			html("span", {}, sizeText(node.bytes)),
+			shape === "tall" && html("span", {}, shareText(node.bytes, root.bytes)),
+		);
 		return cell.element;
 	}
 
@@ -88,24 +115,39 @@ function icicle(root, label) {
 		cells = layOutIcicle(path, 0, fullHeight, 0, []);
 
 		const columns = 1 + Math.max(...cells.map((cell) => cell.column));
-		fill(chart, cells.map((cell) => drawCell(cell, columns)));
-		fill(crumbs, path.map((node, index) => [index > 0 && "\u203a", html("button", {
-			type: "button",
-			class: "bare",
-			"aria-current": index === path.length - 1 ? "location" : undefined,
-			click: () => zoom(path.slice(0, index + 1)),
-		}, node.name)]), path.at(-1).detail && html("span", { class: "wide note" }, path.at(-1).detail));
+		fill(
+			chart,
+			cells.map((cell) => drawCell(cell, columns)),
+		);
+		fill(
+			crumbs,
+			path.map((node, index) => [
+				index > 0 && "\u203a",
+				html(
+					"button",
+					{
+						type: "button",
+						class: "bare",
+						"aria-current": index === path.length - 1 ? "location" : undefined,
+						click: () => zoom(path.slice(0, index + 1)),
+					},
+					node.name,
+				),
+			]),
+			path.at(-1).detail && html("span", { class: "wide note" }, path.at(-1).detail),
+		);
 	}
 
 	function zoom(path, focused) {
 		hideTip();
 		draw(path);
-		(cells.find((cell) => cell.node === focused) ?? cells[0]).element.focus({ preventScroll: true });
+		(cells.find((cell) => cell.node === focused) ?? cells[0]).element.focus({
+			preventScroll: true,
+		});
 	}
 
 	function zoomOut() {
-		if (cells[0].path.length > 1)
-			zoom(cells[0].path.slice(0, -1), cells[0].node);
+		if (cells[0].path.length > 1) zoom(cells[0].path.slice(0, -1), cells[0].node);
 	}
 
 	function steer(event) {

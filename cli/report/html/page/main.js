@@ -13,17 +13,22 @@ const SECTIONS = [
 ];
 
 function provenance({ report }, data) {
-	const scan = report?.scan ?? {}, target = report?.target ?? {};
+	const scan = report?.scan ?? {},
+		target = report?.target ?? {};
 
 	return [
-		html("p", {}, present([
-			scan.allocators?.length > 0 && `Allocator: ${scan.allocators.join(", ")}`,
-			target.threads !== undefined && counted(target.threads, "thread"),
-			target.started && `started ${timeText(target.started)} UTC`,
-			scan.total_ms !== undefined && `scanned in ${scan.total_ms.toFixed(1)} ms`,
-			scan.pause_ms > 0 && `paused for ${scan.pause_ms.toFixed(1)} ms`,
-			target.build_id && `build ${target.build_id}`,
-		]).join(" \u00b7 ")),
+		html(
+			"p",
+			{},
+			present([
+				scan.allocators?.length > 0 && `Allocator: ${scan.allocators.join(", ")}`,
+				target.threads !== undefined && counted(target.threads, "thread"),
+				target.started && `started ${timeText(target.started)} UTC`,
+				scan.total_ms !== undefined && `scanned in ${scan.total_ms.toFixed(1)} ms`,
+				scan.pause_ms > 0 && `paused for ${scan.pause_ms.toFixed(1)} ms`,
+				target.build_id && `build ${target.build_id}`,
+			]).join(" \u00b7 "),
+		),
 		html("p", {}, `Written by plumber ${data.version} on ${timeText(data.time)} UTC.`),
 	];
 }
@@ -34,8 +39,12 @@ function showService(data, index) {
 	document.querySelectorAll(".verdict").forEach((verdict, each) => {
 		verdict.hidden = each !== index;
 	});
-	fill(document.getElementById("sections"), SECTIONS.map(({ id, build }) =>
-		html("section", { id, class: "card" }, build(service, data))));
+	fill(
+		document.getElementById("sections"),
+		SECTIONS.map(({ id, build }) =>
+			html("section", { id, class: "card" }, build(service, data)),
+		),
+	);
 	fill(document.querySelector("footer"), provenance(service, data));
 	fitAll();
 }
@@ -43,15 +52,22 @@ function showService(data, index) {
 function serviceLabel({ name, complete, failure, growth }) {
 	const trend = growth?.series[0].trend;
 
-	return present([name.length > 40 ? `${name.slice(0, 40)}\u2026` : name,
-		complete === false && "INCOMPLETE", failure && "FAILING", trend?.text]).join(" \u00b7 ");
+	return present([
+		name.length > 40 ? `${name.slice(0, 40)}\u2026` : name,
+		complete === false && "INCOMPLETE",
+		failure && "FAILING",
+		trend?.text,
+	]).join(" \u00b7 ");
 }
 
 function offerServices(data) {
 	const choice = document.getElementById("service");
 
-	fill(choice, data.services.map((service) => html("option", {}, serviceLabel(service))));
-	choice.hidden = data.services.length < 2;
+	fill(
+		choice,
+		data.services.map((service) => html("option", {}, serviceLabel(service))),
+	);
+	choice.parentElement.hidden = data.services.length < 2;
 	choice.addEventListener("change", () => showService(data, choice.selectedIndex));
 }
 
@@ -59,25 +75,46 @@ function offerServices(data) {
 function showNotices({ services, history, omitted_services: omitted }) {
 	const incomplete = services.filter((service) => service.complete === false || service.failure);
 	const remarks = present([
+		history?.complete === false &&
+			"Incomplete: the latest scan of some process saw only part of its heap, or some of the history could not be used.",
 		omitted > 0 && `Left out: ${counted(omitted, "service")}. Choose one with --service NAME.`,
-		history?.omitted_series > 0 && `Left out: the oldest ${counted(history.omitted_series, "run")} of the history.`,
-		history?.failing.map(({ service, count, last, message }) =>
-			`${counted(count, "scan")} of ${service} gave no result, last at ${timeText(last)}: ${message}.`),
+		history?.omitted_series > 0 &&
+			`Left out: the oldest ${counted(history.omitted_series, "run")} of the history.`,
+		history?.failing.map(
+			({ service, count, last, message }) =>
+				`${counted(count, "scan")} of ${service} gave no result, last at ${timeText(last)}: ${message}.`,
+		),
 		history?.warnings.map((warning) => `Warning: ${warning.message}.`),
 	]);
 
-	fill(document.getElementById("notices"), services.length > 1 && incomplete.length > 0 &&
-		html("p", { class: "alarm" }, "The latest scan failed or was incomplete for: ",
-			incomplete.map((service, index) => [index > 0 && ", ", nameTag(service.name)])));
-	fill(document.getElementById("remarks"), remarks.length > 0 && html("details", { class: "hint" },
-		html("summary", {}, `${counted(remarks.length, "remark")} on the history`),
-		remarks.map((remark) => html("p", {}, remark))));
+	fill(
+		document.getElementById("notices"),
+		services.length > 1 &&
+			incomplete.length > 0 &&
+			html(
+				"p",
+				{ class: "alarm" },
+				"The latest scan failed or was incomplete for: ",
+				incomplete.map((service, index) => [index > 0 && ", ", nameTag(service.name)]),
+			),
+	);
+	fill(
+		document.getElementById("remarks"),
+		remarks.length > 0 &&
+			html(
+				"details",
+				{ class: "hint", open: history.complete ? undefined : "" },
+				html("summary", {}, `${counted(remarks.length, "remark")} on the history`),
+				remarks.map((remark) => html("p", {}, remark)),
+			),
+	);
 }
 
 function offerThemes() {
-	const button = document.getElementById("theme"), root = document.documentElement;
+	const button = document.getElementById("theme"),
+		root = document.documentElement;
 	const preference = matchMedia("(prefers-color-scheme: dark)");
-	const isDark = () => root.dataset.theme ? root.dataset.theme === "dark" : preference.matches;
+	const isDark = () => (root.dataset.theme ? root.dataset.theme === "dark" : preference.matches);
 	const relabel = () => fill(button, isDark() ? "Light theme" : "Dark theme");
 
 	button.addEventListener("click", () => {
@@ -91,7 +128,10 @@ function offerThemes() {
 function main() {
 	const data = JSON.parse(document.getElementById("data").textContent);
 
-	fill(document.querySelector("nav"), SECTIONS.map(({ id, title }) => html("a", { href: `#${id}` }, title))).hidden = false;
+	fill(
+		document.querySelector("nav"),
+		SECTIONS.map(({ id, title }) => html("a", { href: `#${id}` }, title)),
+	).hidden = false;
 	offerThemes();
 	offerServices(data);
 	showNotices(data);

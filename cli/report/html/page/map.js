@@ -8,94 +8,137 @@ const MAP_PARTS = [...IN_USE, "other", "free_resident", "not_resident"];
 function bandsOf(map) {
 	return map.bands.map((band) => ({
 		...band,
-		tiles: band.tiles.map((row) => Object.fromEntries(map.columns.map((column, index) => [column, row[index]]))),
+		tiles: band.tiles.map((row) =>
+			Object.fromEntries(map.columns.map((column, index) => [column, row[index]])),
+		),
 	}));
 }
 
-/* Whole pixels keep the tiles crisp. Blocks in use get one however small, as they pin the rest. */
+/* Whole pixels keep the tiles crisp. Blocks in use get two however small, as they pin the rest. */
 function sliceTile(tile) {
 	const slices = [];
-	let bytes = 0, filled = 0;
+	let bytes = 0,
+		filled = 0;
 
 	for (const part of MAP_PARTS.filter((each) => tile[each])) {
 		bytes += tile[part];
 
-		const least = filled + (IN_USE.includes(part) ? 1 : 0);
-		const upto = Math.min(MAP.side, Math.max(least, Math.round(MAP.side * bytes / tile.size)));
-		if (upto > filled)
-			slices.push({ part, top: MAP.side - upto, height: upto - filled });
+		const least = filled + (IN_USE.includes(part) ? 2 : 0);
+		const upto = Math.min(
+			MAP.side,
+			Math.max(least, Math.round((MAP.side * bytes) / tile.size)),
+		);
+		if (upto > filled) slices.push({ part, top: MAP.side - upto, height: upto - filled });
 		filled = upto;
 	}
 	return slices;
 }
 
 function bandLabel(band, y) {
-	const size = sum(band.tiles, (tile) => tile.size), free = sum(band.tiles, (tile) => tile.free_resident);
+	const size = sum(band.tiles, (tile) => tile.size),
+		free = sum(band.tiles, (tile) => tile.free_resident);
 	const resident = size - sum(band.tiles, (tile) => tile.not_resident);
 
-	return svg("text", { x: 0, y }, svg("tspan", { class: "name" }, band.start),
-		` \u00b7 ${counted(band.regions, "region")} of ${sizeText(size)}`,
-		` \u00b7 ${sizeText(resident)} resident, of which ${shareText(free, resident)} is free`);
+	return svg(
+		"text",
+		{ x: 0, y },
+		svg("tspan", { class: "name" }, band.start),
+		` \u00b7 ${sizeText(size)} in ${counted(band.regions, "region")}`,
+		` \u00b7 ${sizeText(resident)} resident, of which ${shareText(free, resident)} is free`,
+	);
 }
 
 function drawMap(bands, tileSize, width) {
 	const across = Math.max(1, Math.floor(width / MAP.pitch));
 	const outlines = Object.fromEntries([...MAP_PARTS, "folded"].map((part) => [part, []]));
-	const placed = [], labels = [];
+	const placed = [],
+		labels = [];
 	let height = -8;
 
 	for (const band of bands) {
 		height += MAP.label;
 		labels.push(bandLabel(band, height - 6));
 		band.tiles.forEach((tile, index) => {
-			const x = index % across * MAP.pitch, y = height + Math.floor(index / across) * MAP.pitch;
+			const x = (index % across) * MAP.pitch,
+				y = height + Math.floor(index / across) * MAP.pitch;
 
 			placed.push({ tile, x, y });
 			for (const slice of sliceTile(tile))
-				outlines[slice.part].push(`M${x} ${y + slice.top}h${MAP.side}v${slice.height}h-${MAP.side}z`);
-			if (tile.size > tileSize)
-				outlines.folded.push(`M${x + 3} ${y + 2}l6 3.5l-6 3.5z`);
+				outlines[slice.part].push(
+					`M${x} ${y + slice.top}h${MAP.side}v${slice.height}h-${MAP.side}z`,
+				);
+			if (tile.size > tileSize) outlines.folded.push(`M${x + 3} ${y + 2}l6 3.5l-6 3.5z`);
 		});
 		height += Math.ceil(band.tiles.length / across) * MAP.pitch;
 	}
 
 	const cursor = svg("g");
-	const drawing = svg("svg", {
-		class: "chart map",
-		viewBox: `0 0 ${width} ${height}`,
-		role: "img",
-		tabindex: 0,
-		"aria-label": "A map of the heap. Arrow keys go through its tiles.",
-		pointermove: (event) => {
-			const { x, y } = pointIn(drawing, event);
+	const drawing = svg(
+		"svg",
+		{
+			class: "chart map",
+			viewBox: `0 0 ${width} ${height}`,
+			role: "img",
+			tabindex: 0,
+			"aria-label": "A map of the heap. Arrow keys go through its tiles.",
+			pointermove: (event) => {
+				const { x, y } = pointIn(drawing, event);
 
-			inspect(placed.findIndex((each) =>
-				x >= each.x && x < each.x + MAP.pitch && y >= each.y && y < each.y + MAP.pitch));
-		},
-		keydown: (event) => {
-			const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -across, ArrowDown: across }[event.key];
+				inspect(
+					placed.findIndex(
+						(each) =>
+							x >= each.x &&
+							x < each.x + MAP.pitch &&
+							y >= each.y &&
+							y < each.y + MAP.pitch,
+					),
+				);
+			},
+			keydown: (event) => {
+				const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -across, ArrowDown: across }[
+					event.key
+				];
 
-			if (step) {
-				event.preventDefault();
-				inspect(current < 0 ? 0 : Math.min(Math.max(current + step, 0), placed.length - 1));
-			}
+				if (step) {
+					event.preventDefault();
+					inspect(
+						current < 0 ? 0 : Math.min(Math.max(current + step, 0), placed.length - 1),
+					);
+				}
+			},
+			pointerleave: () => inspect(-1),
+			blur: () => inspect(-1),
 		},
-		pointerleave: () => inspect(-1),
-		blur: () => inspect(-1),
-	}, labels, Object.entries(outlines).map(([part, outline]) => svg("path", { class: part, d: outline.join("") })), cursor);
+		labels,
+		Object.entries(outlines).map(([part, outline]) =>
+			svg("path", { class: part, d: outline.join("") }),
+		),
+		cursor,
+	);
 	let current = -1;
 
 	function inspect(index) {
-		const { tile, x, y } = placed[current = index] ?? {};
+		const { tile, x, y } = placed[(current = index)] ?? {};
 
-		fill(cursor, tile && svg("rect", { class: "cursor", x: x - 1, y: y - 1, width: MAP.side + 2, height: MAP.side + 2 }));
-		if (!tile)
-			return hideTip();
+		fill(
+			cursor,
+			tile &&
+				svg("rect", {
+					class: "cursor",
+					x: x - 1,
+					y: y - 1,
+					width: MAP.side + 2,
+					height: MAP.side + 2,
+				}),
+		);
+		if (!tile) return hideTip();
 
 		const box = cursor.getBoundingClientRect();
-		return showTip({ clientX: box.right, clientY: box.top },
+		return showTip(
+			{ clientX: box.right, clientY: box.top },
 			note(`${sizeText(tile.size)} from `, nameTag(tile.address)),
-			MAP_PARTS.map((part) => tile[part] > 0 && reading(part, tile[part])));
+			MAP_PARTS.map((part) => tile[part] > 0 && reading(part, tile[part])),
+		);
 	}
 
 	return drawing;
@@ -103,19 +146,44 @@ function drawMap(bands, tileSize, width) {
 
 function mapSection({ heap_map: map, complete }) {
 	if (!map)
-		return [heading("Heap map"), hint("A map needs the process itself, or its core:", SCAN_COMMAND)];
-	if (!map.bands.length)
-		return [heading("Heap map"), hint("No heap was found.")];
+		return [
+			heading("Heap map"),
+			hint("A map needs the process itself, or its core:", SCAN_COMMAND),
+		];
+	if (!map.bands.length) return [heading("Heap map"), hint("No heap was found.")];
 
-	const bands = bandsOf(map), tiles = bands.flatMap((band) => band.tiles);
+	const bands = bandsOf(map),
+		tiles = bands.flatMap((band) => band.tiles);
 	return [
 		heading("Heap map", `In address order; a tile is ${roundSizeText(map.tile_size)}`),
-		html("div", { class: "legend" }, MAP_PARTS.map((part) => html("span", { "data-part": part },
-			swatch(part), " ", html("small", {}, partText(part, sum(tiles, (tile) => tile[part]), complete))))),
+		html(
+			"div",
+			{ class: "legend" },
+			MAP_PARTS.map((part) =>
+				html(
+					"span",
+					{ "data-part": part },
+					swatch(part),
+					" ",
+					html(
+						"small",
+						{},
+						partText(
+							part,
+							sum(tiles, (tile) => tile[part]),
+							complete,
+						),
+					),
+				),
+			),
+		),
 		fitted((width) => drawMap(bands, map.tile_size, width)),
-		note("Fragmentation shows as tiles that are mostly free but hold a little that is in use, ",
+		note(
+			"Fragmentation shows as tiles that are mostly free but hold a little that is in use, ",
 			"which is drawn however small it is. ",
-			`Trimming would return ${sizeText(map.trimmable)}. `,
-			tiles.some((tile) => tile.size > map.tile_size) && "\u25b8 stands for a longer stretch that is not resident."),
+			`Trimming would return ${sizeText(map.trimmable)}.`,
+		),
+		tiles.some((tile) => tile.size > map.tile_size) &&
+			note("\u25b8 stands for a longer stretch that is not resident."),
 	];
 }

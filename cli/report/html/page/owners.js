@@ -19,7 +19,12 @@ function ownerDetail(owner) {
 
 /* `holds` is a tree in which each part is followed by its own, one deeper. */
 function ownerNode(owner) {
-	const node = { name: ownerName(owner), bytes: owner.bytes, detail: ownerDetail(owner), children: [] };
+	const node = {
+		name: ownerName(owner),
+		bytes: owner.bytes,
+		detail: ownerDetail(owner),
+		children: [],
+	};
 	const ancestors = [node];
 
 	for (const part of owner.holds ?? []) {
@@ -39,12 +44,17 @@ function ownerNode(owner) {
 
 function ownersSection({ report, source }) {
 	if (!report?.owners) {
-		return [heading("Owners"), source === "scan"
-			? hint("There was no room to work out the owners. Allow more with", "--max-memory SIZE")
-			: hint("The source records no owners. A scan finds them:", SCAN_COMMAND)];
+		return [
+			heading("Owners"),
+			source === "scan"
+				? hint(
+						"There was no room to work out the owners. Allow more with",
+						"--max-memory SIZE",
+					)
+				: hint("The source records no owners. A scan finds them:", SCAN_COMMAND),
+		];
 	}
-	if (!report.owners.length)
-		return [heading("Owners"), hint("No block was reached.")];
+	if (!report.owners.length) return [heading("Owners"), hint("No block was reached.")];
 
 	const children = report.owners.map(ownerNode);
 	const listed = sum(children, (child) => child.bytes);
@@ -60,11 +70,19 @@ function ownersSection({ report, source }) {
 		});
 	}
 	return [
-		heading("Owners", "The variables and frames that keep memory alive, and to their right what they hold"),
+		heading(
+			"Owners",
+			"The variables and frames that keep memory alive, and to their right what they hold",
+		),
 		icicle({ name: "All reached", bytes, children }, "Owners"),
 		report.owners.some((owner) => owner.holds)
-			? note("A gap is an owner's smaller parts, or a part's own bytes. ",
-				"Click to zoom. With the keyboard: arrows move, Enter zooms in, and Escape zooms out.")
-			: hint("A history does not record what each owner holds. A scan adds that:", SCAN_COMMAND),
+			? note(
+					"A gap is an owner's smaller parts, or a part's own bytes. ",
+					"Click to zoom. With the keyboard: arrows move, Enter zooms in, and Escape zooms out.",
+				)
+			: hint(
+					"A history does not record what each owner holds. A scan adds that:",
+					SCAN_COMMAND,
+				),
 	];
 }

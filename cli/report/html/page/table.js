@@ -8,19 +8,38 @@
 function sortableTable({ columns, rows, sorted, shown = 12, filterBy }) {
 	const lines = rows.map((row) => ({
 		row,
-		element: html("tr", {}, columns.map((column) =>
-			html("td", { class: column.class }, column.cell(row)))),
+		element: html(
+			"tr",
+			{},
+			columns.map((column) => html("td", { class: column.class }, column.cell(row))),
+		),
 	}));
 	const body = html("tbody");
 	const more = html("button", { type: "button", click: toggle });
-	const filter = html("input", { type: "search", placeholder: "Filter", "aria-label": "Filter", input: draw });
-	const headers = columns.map((column) => html("th", {
-		scope: "col",
-		class: column.class,
-		"aria-sort": column.title === sorted ? "descending" : undefined,
-	}, column.key
-		? html("button", { type: "button", class: "bare", click: () => sortBy(column) }, column.title)
-		: column.title));
+	const count = html("span", { class: "note" });
+	const filter = html("input", {
+		type: "search",
+		placeholder: "Filter",
+		"aria-label": "Filter",
+		input: draw,
+	});
+	const headers = columns.map((column) =>
+		html(
+			"th",
+			{
+				scope: "col",
+				class: column.class,
+				"aria-sort": column.title === sorted ? "descending" : undefined,
+			},
+			column.key
+				? html(
+						"button",
+						{ type: "button", class: "bare", click: () => sortBy(column) },
+						column.title,
+					)
+				: column.title,
+		),
+	);
 	let expanded = false;
 
 	function toggle() {
@@ -33,7 +52,9 @@ function sortableTable({ columns, rows, sorted, shown = 12, filterBy }) {
 		const isText = typeof column.key(rows[0]) === "string";
 		const before = header.getAttribute("aria-sort");
 		const ascending = before ? before === "descending" : isText;
-		const compare = isText ? new Intl.Collator("en", { numeric: true }).compare : (a, b) => a - b;
+		const compare = isText
+			? new Intl.Collator("en", { numeric: true }).compare
+			: (a, b) => a - b;
 
 		headers.forEach((each) => each.removeAttribute("aria-sort"));
 		header.setAttribute("aria-sort", ascending ? "ascending" : "descending");
@@ -43,16 +64,31 @@ function sortableTable({ columns, rows, sorted, shown = 12, filterBy }) {
 
 	function draw() {
 		const wanted = filter.value.toLowerCase();
-		const matches = lines.filter((line) => !wanted || filterBy(line.row).toLowerCase().includes(wanted));
+		const matches = lines.filter(
+			(line) => !wanted || filterBy(line.row).toLowerCase().includes(wanted),
+		);
 
-		matches.forEach((line, index) => line.element.classList.toggle("beyond", !expanded && index >= shown));
-		fill(body, matches.map((line) => line.element));
+		matches.forEach((line, index) =>
+			line.element.toggleAttribute("hidden", !expanded && index >= shown),
+		);
+		fill(
+			body,
+			matches.map((line) => line.element),
+		);
+		count.textContent = `${countText(expanded ? matches.length : Math.min(shown, matches.length))} of ${counted(rows.length, "row")}`;
 		more.hidden = matches.length <= shown;
-		more.textContent = expanded ? "Show fewer" : `Show all ${countText(matches.length)}`;
+		more.textContent = expanded ? "Show fewer" : "Show all";
 	}
 
 	draw();
-	return html("div", {},
-		html("div", { class: "scroller" }, html("table", {}, html("thead", {}, html("tr", {}, headers)), body)),
-		rows.length > shown && html("div", { class: "tools" }, filterBy && filter, more));
+	return html(
+		"div",
+		{},
+		html(
+			"div",
+			{ class: "scroller" },
+			html("table", {}, html("thead", {}, html("tr", {}, headers)), body),
+		),
+		rows.length > shown && html("div", { class: "tools" }, filterBy && filter, more, count),
+	);
 }
