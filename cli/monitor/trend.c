@@ -13,6 +13,8 @@
 /* A rise at the very end may be a spike until it has lasted for so many. */
 #define LEAST_NEW_RISE 12
 #define EDGE_POINTS 5
+/* Over less, it matters that time is in whole seconds. */
+#define COARSE_SECONDS 300
 /* Each halving is of the time, which has no more bits. */
 #define MOST_HALVINGS 64
 
@@ -237,11 +239,55 @@ static bool breaks_new_ground(struct stretch whole, struct stretch late, const s
 	       quantile(values, count, 0.98);
 }
 
+/*
+ * Least squares through the points that are near the line. Among a few samples seconds apart,
+ * most pairs share one error in their time, so the median alone is off.
+ */
+static double refined_slope(const struct line *line)
+{
+	const double near = BEND_SCATTERS * line->scatter + 2 * fabs(line->slope);
+	double count = 0, times = 0, heights = 0, squares = 0, products = 0;
+
+	for (size_t i = 0; i < line->count; i++) {
+		const double time = (double)(line->points[i].time - line->points[line->count / 2].time);
+		const double height = height_over(line, line->points[i]);
+
+		if (fabs(height) > near)
+			continue;
+		count++;
+		times += time;
+		heights += height;
+		squares += time * time;
+		products += time * height;
+	}
+
+	const double spread = count * squares - times * times;
+	return line->slope + (spread > 0 ? (count * products - times * heights) / spread : 0);
+}
+
 static struct trend trend_along(struct stretch stretch, const struct line *line)
 {
+	const bool coarse = span_of(line->points, line->count) < COARSE_SECONDS;
+
 	return (struct trend){ .known = true,
-			       .bytes_per_second = line->slope,
+			       .bytes_per_second = coarse ? refined_slope(line) : line->slope,
 			       .since = stretch.points[0].time };
+}
+
+static bool departs_from(const struct line *line, const struct trend *trend)
+{
+	return fabs(line->slope - trend->bytes_per_second) * span_of(line->points, line->count) >
+	       BEND_SCATTERS * line->scatter;
+}
+
+static bool rose_before(struct stretch whole, struct stretch later)
+{
+	struct line line;
+
+	if (whole.count - later.count < LEAST_HALF)
+		return false;
+	fit((struct stretch){ whole.points, whole.count - later.count }, &line);
+	return moves(&line, 1);
 }
 
 /* Too few points to halve can still show that they have stopped. */
@@ -267,7 +313,7 @@ struct trend trend_of(const struct point *points, size_t count)
 	struct stretch stretches[MOST_HALVINGS] = { whole };
 	struct trend rising = { 0 };
 	struct line line;
-	size_t depth = 1;
+	size_t depth = 1, last_rise = 0;
 	double longest_rise = 0;
 
 	if (count < LEAST_POINTS)
@@ -283,18 +329,21 @@ struct trend trend_of(const struct point *points, size_t count)
 		fit(stretches[i], &line);
 		falls = falls && moves(&line, -1);
 		if (moves(&line, 1) && breaks_new_ground(whole, stretches[i], &line)) {
-			rising = trend_along(stretches[i], &line);
+			if (!rising.known || departs_from(&line, &rising))
+				rising = trend_along(stretches[i], &line);
+			last_rise = i;
 			longest_rise = fmax(longest_rise, span_of(line.points, line.count));
 		}
 	}
 
 	struct trend latest = trend_along(stretches[depth - 1], &line);
-	const bool paused = latest.since > rising.since && !moves(&line, 1) &&
+	const bool paused = last_rise < depth - 1 && !moves(&line, 1) &&
 			    line.slope < rising.bytes_per_second / 4 &&
 			    span_of(line.points, line.count) >= PAUSE_SHARE * longest_rise;
 
 	rising.grows = rising.known && !paused && !ends_flat(whole);
-	latest.levelled = rising.known;
+	latest.levelled = rising.known || (!moves(&line, 1) && !moves(&line, -1) &&
+					   rose_before(whole, stretches[depth > 1]));
 	latest.falls = falls && !rising.known;
 	return rising.grows ? rising : latest;
 }

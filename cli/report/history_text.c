@@ -164,7 +164,7 @@ static void print_series(const struct job *job, const struct series *series)
 
 static void print_brief(FILE *out, const struct series *series)
 {
-	char label[64];
+	char label[sizeof(struct phrase) + 16];
 
 	if (series->current)
 		snprintf(label, sizeof(label), "%d", series->pid);
