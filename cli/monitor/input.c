@@ -16,7 +16,8 @@ struct input {
 	size_t stored_left;
 
 	const struct codec *codec;
-	void *decoder; /* NULL between frames */
+	void *decoder;	   /* NULL between frames */
+	uint16_t last_two; /* bytes that it took */
 	const char *damage;
 
 	enum {
@@ -56,6 +57,13 @@ static struct plumber_error *restock(struct input *input)
 	return read_file(input, input->chunk, sizeof(input->chunk), &input->stored_left);
 }
 
+/* Its decoder never says that a frame has ended, but a whole file ends with a mark, or padding. */
+static bool ends_as_xz_does(const struct input *input)
+{
+	return strcmp(input->codec->name, "xz") == 0 &&
+	       (input->last_two == ('Y' << 8 | 'Z') || !input->last_two);
+}
+
 static struct plumber_error *decompress(struct input *input, uint8_t *bytes, size_t size,
 					size_t *got)
 {
@@ -71,6 +79,8 @@ static struct plumber_error *decompress(struct input *input, uint8_t *bytes, siz
 		const enum decoded result = input->codec->decode(input->decoder, &flow);
 		const bool stuck = flow.in_left == offered && flow.out_left == size - *got;
 
+		for (size_t back = min_u64(offered - flow.in_left, 2); back; back--)
+			input->last_two = (uint16_t)(input->last_two << 8 | *(flow.in - back));
 		input->stored = flow.in;
 		input->stored_left -= offered - flow.in_left;
 		*got = size - flow.out_left;
@@ -78,8 +88,8 @@ static struct plumber_error *decompress(struct input *input, uint8_t *bytes, siz
 			input->codec->end(TAKE(input->decoder));
 		else if (result != DECODED_SOME || (stuck && offered))
 			input->damage = "is damaged";
-		else if (stuck && strcmp(input->codec->name, "xz") == 0)
-			break; /* its decoder never says that a frame has ended */
+		else if (stuck && ends_as_xz_does(input))
+			break;
 		else if (stuck)
 			input->damage = "is cut short";
 	}

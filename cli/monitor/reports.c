@@ -17,8 +17,10 @@
 #define LOOKAHEAD (64 * KIB)
 /* The longest token that the end of the buffer can make look wrong: a surrogate pair. */
 #define TOKEN_SLACK 16
-/* A file is given up once so much in a row held no report, or was parsed in vain. */
+/* A file is given up once so much in a row held no report. */
 #define BARREN_LIMIT (4 * REPORT_SIZE_LIMIT)
+/* Or once it has been parsed in vain so many times over, as endless nesting would make it. */
+#define VAIN_PASSES 8
 #define UTF8_MARK "\xef\xbb\xbf"
 #define TIME_KEY "\"time\""
 
@@ -34,6 +36,7 @@ struct reading {
 
 	bool lost; /* since a place that was warned of, no report has come */
 	uint64_t barren;
+	uint64_t passed, parsed_in_vain, farthest_in_vain; /* in bytes */
 	uint64_t found, skipped;
 	char *first_problem;
 	warning_vec warnings;
@@ -91,6 +94,13 @@ static void advance(struct reading *reading, size_t size)
 		reading->line++;
 	reading->at = stop;
 	reading->barren += size;
+	reading->passed += size;
+}
+
+static bool is_hopeless(const struct reading *reading)
+{
+	return reading->barren >= BARREN_LIMIT ||
+	       reading->parsed_in_vain > VAIN_PASSES * (reading->farthest_in_vain + LOOKAHEAD);
 }
 
 static struct plumber_error *skip_with_warning(struct reading *reading, const char *problem)
@@ -196,7 +206,6 @@ static struct plumber_error *parse(struct reading *reading, json_t **json, json_
 		*json = json_loadb(reading->at, size, flags, problem);
 		if (*json)
 			return NULL;
-		reading->barren += (uint64_t)problem->position;
 
 		const enum json_error_code code = json_error_code(problem);
 		if (code == json_error_out_of_memory)
@@ -257,6 +266,9 @@ static struct plumber_error *read_object(struct reading *reading, bool starts_li
 		advance(reading, (size_t)problem.position);
 		return NULL;
 	}
+	reading->parsed_in_vain += (uint64_t)problem.position;
+	reading->farthest_in_vain = reading->passed + (uint64_t)problem.position;
+
 	/* jansson would quote the text, which may be anything. */
 	if ((size_t)problem.position + TOKEN_SLACK >= REPORT_SIZE_LIMIT)
 		snprintf(text, sizeof(text), "it is over the limit of %s for one report",
@@ -274,7 +286,7 @@ static struct plumber_error *read_all(struct reading *reading)
 {
 	bool starts_line = true;
 
-	while (!reading->reader->stop && reading->barren < BARREN_LIMIT) {
+	while (!reading->reader->stop && !is_hopeless(reading)) {
 		TRY(fill(reading, LOOKAHEAD));
 		if (!at_hand(reading))
 			break;
@@ -284,18 +296,16 @@ static struct plumber_error *read_all(struct reading *reading)
 			TRY(read_object(reading, starts_line));
 		} else if (next && strchr(" \t\r\n[],\x1e" UTF8_MARK, next)) {
 			advance(reading, 1);
-		} else if (next) {
-			TRY(get_lost(reading, "it is not JSON", false));
-			advance(reading, 1);
 		} else {
+			const char *brace = memchr(reading->at, '{', at_hand(reading));
 
-			TRY(get_lost(reading, "it has a run of NUL bytes, as a crash leaves",
+			TRY(get_lost(reading,
+				     next ? "it is not JSON"
+					  : "it has NUL bytes, as a crash leaves",
 				     false));
-			while (at_hand(reading) && !*reading->at &&
-			       reading->barren++ < BARREN_LIMIT)
-				reading->at++;
+			advance(reading, (size_t)((brace ?: reading->end) - reading->at));
 		}
-		starts_line = next == '\n';
+		starts_line = reading->at[-1] == '\n';
 	}
 	return NULL;
 }
@@ -306,9 +316,9 @@ static struct plumber_error *read_input(struct reading *reading)
 
 	TRY(read_all(reading));
 
-	const char *damage = reading->barren >= BARREN_LIMIT ? "has too much that is no report"
-			     : reader->stop		     ? NULL
-							     : input_damage(reading->input);
+	const char *damage = is_hopeless(reading) ? "has too much that is no report"
+			     : reader->stop	  ? NULL
+						  : input_damage(reading->input);
 	if (!reading->found && (reading->skipped || damage))
 		return error_new(ERROR_BAD_REPORT,
 				 "%s holds no report (%s%s); give a file that `plumber sample "

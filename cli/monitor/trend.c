@@ -249,7 +249,8 @@ static double refined_slope(const struct line *line)
 	double count = 0, times = 0, heights = 0, squares = 0, products = 0;
 
 	for (size_t i = 0; i < line->count; i++) {
-		const double time = (double)(line->points[i].time - line->points[line->count / 2].time);
+		const double time =
+			(double)(line->points[i].time - line->points[line->count / 2].time);
 		const double height = height_over(line, line->points[i]);
 
 		if (fabs(height) > near)

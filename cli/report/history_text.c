@@ -8,6 +8,7 @@
 #include "cli/report/text.h"
 #include "cli/report/words.h"
 
+#define LINE_WIDTH 100
 #define LABEL_WIDTH 28
 /* Without --all. */
 #define HEADLINES_SHOWN 5
@@ -80,6 +81,24 @@ static void print_label(FILE *out, const char *word, const char *name)
 		fprintf(out, "%*s", (int)(LABEL_WIDTH + 1 - width), "");
 	else
 		fprintf(out, "\n%*s", LABEL_WIDTH + 3, "");
+}
+
+/* Breaks a sentence at blanks, and indents what follows as far as `lead` reaches. */
+static void print_wrapped(FILE *out, const char *lead, const char *text)
+{
+	const size_t room = LINE_WIDTH - strlen(lead);
+	char line[LINE_WIDTH + 1];
+
+	fputs(lead, out);
+	for (const char *blank;
+	     strnlen(text, room + 1) > room && (blank = memrchr(text, ' ', room + 1));
+	     text = blank + 1) {
+		snprintf(line, sizeof(line), "%.*s", (int)(blank - text), text);
+		print_escaped(out, line);
+		fprintf(out, "\n%*s", (int)strlen(lead), "");
+	}
+	print_escaped(out, text);
+	fputc('\n', out);
 }
 
 static void print_curve(FILE *out, const struct series *series, const struct curve *curve)
@@ -158,7 +177,7 @@ static void print_series(const struct job *job, const struct series *series)
 	print_measures(job, series);
 	print_items(job, series);
 	if (*forecast.text)
-		fprintf(out, "forecast: %s\n", forecast.text);
+		print_wrapped(out, "forecast: ", forecast.text);
 	fputc('\n', out);
 }
 
@@ -247,7 +266,7 @@ static void print_headline(FILE *out, const struct series *series)
 		fprintf(out, " gains %s\n", rate_text(culprit->curve.trend.bytes_per_second).text);
 	}
 	if (series->limit_reached)
-		fprintf(out, "  %s\n", forecast.text);
+		print_wrapped(out, "  ", forecast.text);
 }
 
 static void print_calm(FILE *out, const struct history *history)
@@ -335,9 +354,8 @@ static void print_failures(const struct job *job, const struct history *history)
 		fprintf(job->out, ": %" PRIu64, failing->count);
 		if (failing->last)
 			fprintf(job->out, ", the last at %s UTC", moment_text(failing->last).text);
-		fputs("\n  ", job->out);
-		print_escaped(job->out, failing->message);
 		fputc('\n', job->out);
+		print_wrapped(job->out, "  ", failing->message);
 	}
 }
 

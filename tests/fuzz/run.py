@@ -8,6 +8,7 @@ fuzzer, in that fuzzer's directory.
 import argparse
 import bz2
 import gzip
+import json
 import lzma
 import os
 import re
@@ -21,6 +22,7 @@ sys.dont_write_bytecode = True
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 import cores  # noqa: E402
 import harness  # noqa: E402
+import histories  # noqa: E402
 from cores import FS_BASE, NT_FILE, NT_PLUMBER, ORIG_RAX, PAGE, RIP, RSP, Core  # noqa: E402
 
 FUZZ = harness.BUILD / "fuzz"
@@ -124,6 +126,21 @@ def core_seeds(directory):
     yield "no-files-or-headers", as_bytes()
 
 
+def history_seeds(directory):
+    for fixture in histories.FIXTURES.glob("*.json*"):
+        yield fixture.name, fixture.read_bytes()
+    limit = {"kind": "cgroup", "bytes": histories.GIB, "used": histories.MIB}
+    records = [*histories.leaking(range(14), limit=limit), histories.failure(9),
+               *histories.leaking(range(12, 16), pid=7, complete=False)]
+    yield "lines", (plain := histories.lines(records))
+    yield "torn", plain[:3000] + bytes(40) + plain[-4000:]
+    yield "array", json.dumps(records[:4], indent=1, sort_keys=True).encode()
+    yield "sample", histories.lines([{"schema": "plumber.sample/1", "samples": records[:4]}])
+    yield "utf-16", plain[:4000].decode().encode("utf-16")
+    for module in (gzip, lzma, bz2):
+        yield module.__name__, module.compress(plain[:4000])
+
+
 def start(name, seeds, seconds):
     directory = FUZZ / name
     shutil.rmtree(directory / "seeds", ignore_errors=True)
@@ -154,7 +171,7 @@ def main():
     seconds = max(parser.parse_args().seconds, 1)  # to libFuzzer, 0 is for ever
     running = {}
     try:
-        for name, seeds in (("core", core_seeds), ("heap", heap_seeds)):
+        for name, seeds in (("core", core_seeds), ("heap", heap_seeds), ("history", history_seeds)):
             running[name] = start(name, seeds, seconds)
         return 0 if all([report(*fuzzer) for fuzzer in running.items()]) else 1
     finally:

@@ -21,7 +21,7 @@ static NOINLINE void step(const char *command)
 
 	(void)command;
 	for (size_t i = 0; i < ORDERS_PER_STEP; i++)
-		lost += malloc_usable_size(truth_clear(malloc(232)));
+		lost += malloc_usable_size(truth_clear(malloc(1496)));
 	for (size_t i = 0; i < SESSIONS_PER_STEP; i++) {
 		struct session *session = truth_clear(malloc(sizeof(*session)));
 

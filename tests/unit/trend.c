@@ -162,7 +162,8 @@ START_TEST(a_handful_of_samples_is_enough)
 		}
 
 		const struct trend trend = trend_of(points, count);
-		const double blur = 1.2 / (double)(points[count - 1].time - points[0].time);
+		/* What a slip of one second, halfway, does to the best of lines. */
+		const double blur = 1.55 / (double)(points[count - 1].time - points[0].time);
 		ck_assert_msg(trend.grows && fabs(trend.bytes_per_second / 1e6 - 1) <= blur,
 			      "%zu samples %.2f s apart: grows %d at %.0f", count, interval,
 			      trend.grows, trend.bytes_per_second);
@@ -198,7 +199,8 @@ START_TEST(a_stray_date_changes_nothing)
 
 		assert_ok(curve_add(&curve, (struct point){ strays[i], BASE }, CURVE_FULL_DENSITY));
 		for (time_t time = 0; time < 2000 * INTERVAL; time += INTERVAL)
-			assert_ok(curve_add(&curve, (struct point){ START + time, 10 * (double)time },
+			assert_ok(curve_add(&curve,
+					    (struct point){ START + time, 10 * (double)time },
 					    CURVE_FULL_DENSITY));
 		curve_tidy(&curve, CURVE_FULL_DENSITY);
 

@@ -1,0 +1,62 @@
+/* Any bytes as a history: read, folded, and printed in both forms. */
+#include "cli/report/history.h"
+
+#include <math.h>
+
+#include "cli/monitor/folding.h"
+#include "cli/monitor/reports.h"
+#include "tests/fuzz/fuzz.h"
+
+/* Among the times of the seeds. */
+#define SINCE 1767232800
+
+static void check_curve(const struct series *series, const struct curve *curve)
+{
+	const struct trend *trend = &curve->trend;
+	time_t before = series->first - 1;
+
+	vec_for_each(point, &curve->points) {
+		FUZZ_ASSERT(point->time > before && point->time <= series->last);
+		before = point->time;
+	}
+	FUZZ_ASSERT(isfinite(trend->bytes_per_second));
+	FUZZ_ASSERT(trend->grows + trend->levelled + trend->falls <= trend->known);
+	FUZZ_ASSERT(!trend->grows || trend->bytes_per_second > 0);
+}
+
+static void print_both_ways(const struct history *history, bool all)
+{
+	const struct options options = { .all = all };
+	AUTO_FREE char *text = NULL;
+	size_t size;
+	const struct job job = { .options = &options, .out = open_memstream(&text, &size) };
+
+	FUZZ_ASSERT(job.out && succeeded(text_print_history(&job, history)) &&
+		    succeeded(json_print_history(&job, history)));
+	fclose(job.out);
+	for (size_t i = 0; i < size; i++)
+		FUZZ_ASSERT((uint8_t)text[i] >= ' ' || text[i] == '\n');
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	const struct history_query query = { .limit = size % 3 ? 0 : GIB };
+	CLEANUP(history_free) struct history history = { 0 };
+	CLEANUP(folding_free) struct folding folding = { .query = &query, .history = &history };
+	struct report_reader reader = { .visit = folding_add,
+					.context = &folding,
+					.since = size % 2 ? SINCE : 0,
+					.warnings = &history.warnings };
+
+	if (!accepted(reports_read_text(&reader, "input", data, size)) || !history.series.count)
+		return 0;
+	folding_finish(&folding);
+	vec_for_each(series, &history.series) {
+		for (size_t measure = 0; measure < MEASURES; measure++)
+			check_curve(series, &series->curves[measure]);
+		vec_for_each(item, &series->items)
+			check_curve(series, &item->curve);
+	}
+	print_both_ways(&history, size % 5 == 0);
+	return 0;
+}
