@@ -51,7 +51,7 @@ class PackageCase(harness.TestCase):
         return cls.work / name
 
     def assert_does_its_job(self, program, wrapper=(), directory=None):
-        """With no environment, in `directory`, it scans, saves, samples and reads a history."""
+        """With no environment, in `directory`, it scans, saves, samples and shows a history."""
         directory = directory or self.scratch()
 
         def run(*arguments, status, variables=()):
@@ -65,8 +65,9 @@ class PackageCase(harness.TestCase):
         self.assertEqual(run("--version", status=0).stdout, f"plumber {VERSION}\n")
         run("snapshot", *target.source, "-o", "core", status=0)
         output_of("gzip", "--keep", "core", cwd=directory)
-        for source, variables in ((target.source, []), (["-c", "core"], []),
-                                  (["-c", "core.gz"], ["TMPDIR=."])):
+        sysroot = ["--sysroot", f"/proc/{target.pid}/root"]  # an empty root lacks the binaries
+        for source, variables in ((target.source, []), (["-c", "core", *sysroot], []),
+                                  (["-c", "core.gz", *sysroot], ["TMPDIR=."])):
             found = run(*source, "--dump-blocks", status=1, variables=variables).blocks()
             self.assert_blocks(target.blocks, found)
 
@@ -76,6 +77,11 @@ class PackageCase(harness.TestCase):
         samples = map(json.loads, (directory / "shop.jsonl").read_text().splitlines())
         self.assertEqual([sample["summary"]["leaked"] for sample in samples], [leaked] * 2)
         self.assertRegex((directory / "shop.prom").read_text(), rf'"leaked"}} {leaked["bytes"]}\n')
+        (series,) = run("history", "shop.jsonl", "--json", status=0).json()["series"]
+        self.assertEqual((series["service"], series["samples"]), ("shop", 2))
+        self.assertEqual(series["measures"]["leaked"]["bytes"], leaked["bytes"])
+        run("report", "shop.jsonl", "-o", "shop.html", status=0)
+        self.assertIn("</script>", (directory / "shop.html").read_text())
 
     def assert_library_works(self, stage):
         target = self.start(harness.build("report.c"), "annotated")
