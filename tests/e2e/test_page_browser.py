@@ -5,6 +5,7 @@ import random
 import shutil
 
 import browser
+import cores
 import harness
 import pages
 from browser import DOWN, ENTER, ESCAPE, LEFT, RIGHT
@@ -116,10 +117,18 @@ class Pages(pages.PageCase):
     def test_the_map_tells_of_each_tile(self):
         heap_map = self.show(*self.service("fragmented").source)["heap_map"]
         self.tab.hover(".map")
-        self.tab.evaluate("document.querySelector('.map').focus()")
-        self.tab.evaluate("document.querySelector('.map').dispatchEvent(new Event('blur'))")
+        self.assertIn("Free, resident", self.text("#tip"))
+        self.tab.hover("#map h2")
+        self.tab.evaluate("document.querySelector('.map').focus({preventScroll: true})")
         self.tab.press(RIGHT + RIGHT)
         self.assertEqual(self.text("#tip .name"), heap_map["bands"][0]["tiles"][1][0])
+
+    def test_a_core_that_does_not_say_what_was_resident_is_called_approximate(self):
+        target, core = self.service("lost-sessions"), self.scratch() / "core"
+        cores.gdb("--readnever", "-p", target.pid, "-ex", f"gcore {core}")
+        self.show("-c", core)
+        self.assertIn("Approximate", self.text("#memory"))
+        self.assertIn("would return at most", self.text("#map"))
 
     def test_growth_shows_restarts_the_culprit_and_the_forecast(self):
         series = self.show(self.two_services())["growth"]["series"][0]

@@ -1,5 +1,6 @@
 /* Heaps whose shapes are hard to draw. */
 #include <malloc.h>
+#include <sys/prctl.h>
 
 #include "tests/targets/scenario.h"
 
@@ -18,6 +19,7 @@ static NOINLINE void many_regions(void)
 /* A little that is in use, among gibibytes that were never touched. */
 static NOINLINE void sparse(void)
 {
+	REQUIRE(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0) == 0);
 	for (size_t i = 0; i < 8; i++) {
 		char *block = (char *)keep(malloc(256 * MIB));
 

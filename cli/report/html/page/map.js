@@ -144,7 +144,7 @@ function drawMap(bands, tileSize, width) {
 	return drawing;
 }
 
-function mapSection({ heap_map: map, complete }) {
+function mapSection({ heap_map: map, report, complete }) {
 	if (!map)
 		return [
 			heading("Heap map"),
@@ -181,7 +181,7 @@ function mapSection({ heap_map: map, complete }) {
 		note(
 			"Fragmentation shows as tiles that are mostly free but hold a little that is in use, ",
 			"which is drawn however small it is. ",
-			`Trimming would return ${sizeText(map.trimmable)}.`,
+			`Trimming would return ${report.approximate ? "at most " : ""}${sizeText(map.trimmable)}.`,
 		),
 		tiles.some((tile) => tile.size > map.tile_size) &&
 			note("\u25b8 stands for a longer stretch that is not resident."),
