@@ -79,6 +79,10 @@ static struct plumber_error *explain_emptiness(const struct loading *loading)
 	const struct history *history = loading->folding.history;
 	const char *name = query->path_count == 1 ? input_name(query->paths[0]) : "the history";
 
+	if (history->warnings.count && loading->reader.found == history->failures &&
+	    !loading->passed_over)
+		return error_new(ERROR_NO_SAMPLES, "no sample can be read: %s",
+				 history->warnings.items[0].public.message);
 	if (history->failing.count)
 		return error_new(
 			ERROR_NO_SAMPLES, "%s has only scans that failed, such as of %s: %s", name,
@@ -93,8 +97,6 @@ static struct plumber_error *explain_emptiness(const struct loading *loading)
 				 "%s has no sample from that time; widen --since and --until, or "
 				 "see whether `plumber sample` still runs",
 				 name);
-	if (history->warnings.count)
-		return error_new(ERROR_NO_SAMPLES, "%s", history->warnings.items[0].public.message);
 	return error_new(ERROR_NO_SAMPLES,
 			 "%s has no sample yet; `plumber sample --history FILE` records them",
 			 name);

@@ -256,7 +256,7 @@ static struct plumber_error *read_object(struct reading *reading, bool starts_li
 	const struct report_reader *reader = reading->reader;
 	json_auto_t *json = NULL;
 	json_error_t problem;
-	char text[JSON_ERROR_TEXT_LENGTH + 64];
+	char text[80];
 
 	if ((reader->since || reader->until) && starts_line && pass_unwanted_line(reading))
 		return NULL;
@@ -275,6 +275,9 @@ static struct plumber_error *read_object(struct reading *reading, bool starts_li
 			 size_text(REPORT_SIZE_LIMIT).text);
 	else if (json_error_code(&problem) == json_error_invalid_utf8)
 		snprintf(text, sizeof(text), "it is not UTF-8");
+	else if (problem.line > 2) /* a torn line is often found out only on the next */
+		snprintf(text, sizeof(text), "it is torn, or not valid JSON, at line %" PRIu64,
+			 reading->line + (uint64_t)problem.line - 1);
 	else
 		snprintf(text, sizeof(text), "it is torn, or not valid JSON");
 	TRY(get_lost(reading, text, starts_line));

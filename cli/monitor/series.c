@@ -70,9 +70,11 @@ static struct plumber_error *forget_items(struct series *series)
 	}
 	series->items.count = kept;
 
-	struct item_curve *fewer =
-		kept ? reallocarray(series->items.items, kept, sizeof(*fewer)) : NULL;
+	/* Shrunk in place, thousands of these would leave holes just too small for the next. */
+	struct item_curve *fewer = kept ? calloc(kept, sizeof(*fewer)) : NULL;
 	if (fewer) {
+		memcpy(fewer, series->items.items, kept * sizeof(*fewer));
+		free(series->items.items);
 		series->items.items = fewer;
 		series->items.capacity = kept;
 	}

@@ -175,7 +175,9 @@ static bool moves(const struct line *line, double sign)
 
 	/* Time is in whole seconds, which alone can put a point so far off. */
 	const double blur = fabs(line->slope) / 2;
-	return rise > PLAIN_RISE_SCATTERS * (line->scatter - blur);
+	/* Of so few, most lie on the line whatever they are. */
+	const double scatter = line->count <= LEAST_HALF ? line->wide_scatter : line->scatter;
+	return rise > PLAIN_RISE_SCATTERS * (scatter - blur);
 }
 
 static bool is_off(const struct line *line, const struct point *points, size_t count, double span)

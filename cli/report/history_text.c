@@ -112,7 +112,7 @@ static void print_measures(const struct job *job, const struct series *series)
 {
 	for (enum measure measure = 0; measure < MEASURES; measure++) {
 		const struct curve *curve = &series->curves[measure];
-		const bool dull = measure == MEASURE_MAYBE_LEAKED && !curve_last(curve);
+		const bool dull = measure == MEASURE_MAYBE_LEAKED && curve_last(curve) == 0;
 
 		if (!curve->points.count || (dull && !job->options->all))
 			continue;
@@ -278,8 +278,9 @@ static void print_calm(FILE *out, const struct history *history)
 		unjudged += series->current && !series->curves[MEASURE_ALLOCATED].trend.known;
 	}
 	if (judged)
-		fprintf(out, "no steady growth in %zu current process%s%s", judged,
-			judged == 1 ? "" : "es", unjudged ? "; " : "\n");
+		fprintf(out,
+			"the RSS, the heap and the leaks do not grow in %zu current process%s\n",
+			judged, judged == 1 ? "" : "es");
 	if (unjudged)
 		fprintf(out, "too few complete samples to judge %zu process%s\n", unjudged,
 			unjudged == 1 ? "" : "es");

@@ -43,21 +43,21 @@ class Case(harness.TestCase):
 class Real(Case):
     def test_the_growing_global_and_the_leak_of_a_process_are_named(self):
         target = self.start(harness.build("accumulator.c"))
-        path = self.scratch() / "shop.jsonl"
-        steps, second = 0, int(time.time())
-        for _ in range(5):
-            time.sleep(1 - time.time() % 1)
-            for _ in range(int(time.time()) - second - steps):  # one a second, however late we are
+        records, steps, start = [], 0, int(time.time())
+        while len(records) < 4:
+            time.sleep(1.02 - time.time() % 1)
+            second = int(time.time())
+            for steps in range(steps + 1, second - start + 1):  # one a second, however late we are
                 target.send("step")
-                steps += 1
-            harness.plumber("sample", *target.source, "--history", path, status=0)
+            taken = harness.plumber("sample", *target.source, "--history", "-", status=0).json()
+            if taken["time"] == stamp(second):
+                records.append(taken)
 
-        series = only(harness.plumber("history", path, "--json", status=0).json()["series"])
-        self.assertEqual((series["target"]["pid"], series["samples"]), (target.pid, 5))
+        series = only(self.load(records)["series"])
+        self.assertEqual((series["target"]["pid"], series["samples"]), (target.pid, 4))
         self.assertEqual(names(series["owners"]), ["sessions"])
-        # On a loaded machine a scan may begin a second after the step before it.
-        self.assert_rate(series["owners"][0], target.facts["kept_per_step"], 0.4)
-        self.assert_rate(only(series["groups"]), target.facts["lost_per_step"], 0.4)
+        self.assert_rate(series["owners"][0], target.facts["kept_per_step"])
+        self.assert_rate(only(series["groups"]), target.facts["lost_per_step"])
 
     def test_the_files_of_earlier_releases_open(self):
         report = schemas.validate(harness.plumber(
@@ -202,7 +202,7 @@ class Forecasts(Case):
         series = only(self.load(records)["series"])
         self.assertEqual((series["measures"]["rss"]["trend"], series["forecast"], series["owners"]),
                          ("levelled", None, []))
-        self.assertIn("no steady growth in 1 current process", self.text(records))
+        self.assertIn("do not grow in 1 current process", self.text(records))
 
 
 class Text(Case):

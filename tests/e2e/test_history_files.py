@@ -127,6 +127,10 @@ class Damage(Case):
             self.write(PLAIN + lines([{**RECORDS[0], field: value}]))
             self.assert_samples(self.load(), 6, f'line 7, is skipped: its "{field}"')
 
+    def test_a_slip_of_the_editor_is_pointed_at(self):
+        self.write(PRETTY.replace('"pid": 4121,', '"pid": 4121,,', 1).encode())
+        self.assert_samples(self.load(), 5, "not valid JSON, at line 6")
+
     def test_warnings_are_bounded(self):
         self.write(PLAIN + b'{"torn\n' * 500)
         self.assert_samples(self.load(), 6, *["torn"] * 10, "500 lines")

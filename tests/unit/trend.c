@@ -189,6 +189,24 @@ START_TEST(a_handful_that_stops_or_steps_does_not_grow)
 }
 END_TEST
 
+START_TEST(a_handful_of_noise_seldom_grows)
+{
+	for (uint64_t count = 3, seed = 1; count <= 16; count++) {
+		unsigned alarms = 0;
+
+		for (unsigned round = 0; round < 1000; round++) {
+			struct point points[16];
+
+			for (size_t i = 0; i < count; i++)
+				points[i] = (struct point){ START + (time_t)i * INTERVAL,
+							    BASE + NOISE * random_share(&seed) };
+			alarms += trend_of(points, count).grows;
+		}
+		ck_assert_uint_le(alarms, count == 3 ? 70 : 20);
+	}
+}
+END_TEST
+
 /* As from a host that booted in 1970, or whose clock leapt ahead once. */
 START_TEST(a_stray_date_changes_nothing)
 {
@@ -243,5 +261,5 @@ END_TEST
 
 UNIT_SUITE(trend, a_leak_is_measured_through_what_hides_it, what_goes_nowhere_does_not_grow,
 	   a_cache_that_has_filled_has_levelled_off, a_fall_is_told, a_handful_of_samples_is_enough,
-	   a_handful_that_stops_or_steps_does_not_grow, a_stray_date_changes_nothing,
-	   thinning_is_bounded_and_fair_in_any_order)
+	   a_handful_that_stops_or_steps_does_not_grow, a_handful_of_noise_seldom_grows,
+	   a_stray_date_changes_nothing, thinning_is_bounded_and_fair_in_any_order)
