@@ -13,8 +13,8 @@ struct folding {
 	char *other_service; /* one that the query left out */
 };
 
-/* As a report_reader's `visit`. It may take the sample, and leave it zeroed. */
-struct plumber_error *folding_add(void *folding, struct sample *sample);
+/* A report_reader's `visit`, with a folding as its context. It may take the sample. */
+struct plumber_error *folding_add(void *context, struct sample *sample);
 /* Puts the history in order, and works out its trends and forecasts. */
 void folding_finish(struct folding *folding);
 /* Leaves the history alone. */

@@ -64,8 +64,7 @@ static bool ends_as_xz_does(const struct input *input)
 	       (input->last_two == ('Y' << 8 | 'Z') || !input->last_two);
 }
 
-static struct plumber_error *decompress(struct input *input, uint8_t *bytes, size_t size,
-					size_t *got)
+static struct plumber_error *decompress(struct input *input, void *bytes, size_t size, size_t *got)
 {
 	for (*got = 0; *got < size && !input->damage;) {
 		TRY(restock(input));
@@ -75,7 +74,7 @@ static struct plumber_error *decompress(struct input *input, uint8_t *bytes, siz
 			return error_no_memory();
 
 		const size_t offered = min_u64(input->stored_left, CHUNK);
-		struct flow flow = { input->stored, offered, bytes + *got, size - *got };
+		struct flow flow = { input->stored, offered, (uint8_t *)bytes + *got, size - *got };
 		const enum decoded result = input->codec->decode(input->decoder, &flow);
 		const bool stuck = flow.in_left == offered && flow.out_left == size - *got;
 

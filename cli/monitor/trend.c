@@ -30,6 +30,9 @@
 #define PLAIN_RISE_SCATTERS 10.0
 /* A rise has ended once it has paused for this share of its length. */
 #define PAUSE_SHARE (1.0 / 16)
+/* Arrays grow by half at least, and then last at most twice as long as before. */
+#define LEAST_LEAP 1.4
+#define OVERDUE_WAITS 2.2
 
 struct stretch {
 	const struct point *points;
@@ -52,9 +55,9 @@ double quantile(double *values, size_t count, double share)
 		ptrdiff_t i = low, j = high;
 
 		while (i <= j) {
-			while (values[i] < pivot)
+			while (i < high && values[i] < pivot)
 				i++;
-			while (values[j] > pivot)
+			while (j > low && values[j] > pivot)
 				j--;
 			if (i <= j) {
 				const double swapped = values[i];
@@ -251,8 +254,7 @@ static double refined_slope(const struct line *line)
 	double count = 0, times = 0, heights = 0, squares = 0, products = 0;
 
 	for (size_t i = 0; i < line->count; i++) {
-		const double time =
-			(double)(line->points[i].time - line->points[line->count / 2].time);
+		const double time = (double)(line->points[i].time - line->points[0].time);
 		const double height = height_over(line, line->points[i]);
 
 		if (fabs(height) > near)
@@ -310,6 +312,40 @@ static bool is_constant(struct stretch stretch)
 	return true;
 }
 
+/*
+ * An array that doubles when it is full stands still for half of its life, and yet grows. It is
+ * known by three leaps at lengthening intervals, with the next not yet overdue. It was full just
+ * before each, which gives the rate.
+ */
+static bool doubles(struct stretch whole, struct trend *trend)
+{
+	const struct point *last = whole.points + whole.count - 1, *full[3];
+	size_t leaps = 0;
+	double level = last->bytes;
+
+	for (const struct point *point = last;
+	     point-- > whole.points && leaps < ARRAY_SIZE(full);) {
+		if (point->bytes > 0 && level >= LEAST_LEAP * point->bytes) {
+			full[leaps++] = point;
+			level = point->bytes;
+		} else if (fabs(point->bytes - level) > BEND_SHARE / 2 * level) {
+			return false;
+		}
+	}
+	if (leaps < ARRAY_SIZE(full) || full[0] - full[1] < LEAST_HALF)
+		return false;
+
+	const double wait = (double)(full[0]->time - full[1]->time);
+	if (wait < (double)(full[1]->time - full[2]->time) ||
+	    (double)(last->time - full[0]->time) > OVERDUE_WAITS * wait)
+		return false;
+	*trend = (struct trend){ .known = true,
+				 .grows = true,
+				 .bytes_per_second = (full[0]->bytes - full[1]->bytes) / wait,
+				 .since = full[1]->time };
+	return true;
+}
+
 struct trend trend_of(const struct point *points, size_t count)
 {
 	const struct stretch whole = { points, count };
@@ -323,6 +359,8 @@ struct trend trend_of(const struct point *points, size_t count)
 		return rising;
 	if (is_constant(whole))
 		return (struct trend){ .known = true, .since = points[0].time };
+	if (doubles(whole, &rising))
+		return rising;
 	for (struct stretch rest = whole; depth < MOST_HALVINGS && halve_if_bent(&rest);)
 		stretches[depth++] = rest;
 

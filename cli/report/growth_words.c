@@ -45,7 +45,7 @@ struct phrase rate_text(double bytes_per_second)
 {
 	const double rate = fabs(bytes_per_second);
 	const bool fast = rate >= (double)MIB, slow = rate * HOUR_SECONDS < (double)KIB;
-	const double bytes = rate * (fast ? 1 : slow ? DAY_SECONDS : HOUR_SECONDS);
+	const double bytes = rate * (double)(fast ? 1 : slow ? DAY_SECONDS : HOUR_SECONDS);
 
 	return phrase_of("%s/%s", size_text((uint64_t)fmin(ceil(bytes - 0.01), 0x1p63)).text,
 			 fast	? "s"

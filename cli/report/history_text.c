@@ -16,9 +16,13 @@
 #define BRIEF_SHOWN 5
 #define ITEMS_SHOWN 3 /* of each kind */
 
-typedef VEC(const struct series *) series_list;
+struct entry {
+	const struct series *series;
+};
 
-/* The measure that says best that a series grows, or MEASURES. */
+typedef VEC(struct entry) series_list;
+
+/* The measure that says best that a series grows. The RSS if none does. */
 static enum measure growing_measure(const struct series *series)
 {
 	static const enum measure telling[] = { MEASURE_RSS, MEASURE_ALLOCATED, MEASURE_LEAKED };
@@ -26,21 +30,21 @@ static enum measure growing_measure(const struct series *series)
 	for (size_t i = 0; i < ARRAY_SIZE(telling); i++)
 		if (series->curves[telling[i]].trend.grows)
 			return telling[i];
-	return MEASURES;
+	return MEASURE_RSS;
 }
 
 static double pace_of(const struct series *series)
 {
-	const enum measure measure = growing_measure(series);
+	const struct trend *trend = &series->curves[growing_measure(series)].trend;
 
-	return measure == MEASURES ? 0 : series->curves[measure].trend.bytes_per_second;
+	return trend->grows ? trend->bytes_per_second : 0;
 }
 
 /* The current ones by their growth, and then the others as they stand: the latest first. */
 static int compare_by_urgency(const void *a, const void *b)
 {
-	const struct series *first = *(const struct series *const *)a;
-	const struct series *second = *(const struct series *const *)b;
+	const struct series *first = ((const struct entry *)a)->series;
+	const struct series *second = ((const struct entry *)b)->series;
 	const double lead = first->current ? pace_of(second) - pace_of(first) : 0;
 
 	return second->current - first->current ?: (lead > 0) - (lead < 0)
@@ -199,9 +203,10 @@ static size_t count_in_full(const series_list *list)
 {
 	size_t count = 0;
 
-	while (count < min_u64(list->count, CURRENT_SHOWN) && list->items[count]->current)
+	while (count < min_u64(list->count, CURRENT_SHOWN) && list->items[count].series->current)
 		count++;
-	if (count < list->count && !list->items[count]->current && pace_of(list->items[count]) > 0)
+	if (count < list->count && !list->items[count].series->current &&
+	    pace_of(list->items[count].series) > 0)
 		count++;
 	return count;
 }
@@ -215,17 +220,17 @@ static void print_service(const struct job *job, series_list *list)
 	size_t ended = 0;
 
 	fputs(job->color ? "\033[1m==== " : "==== ", job->out);
-	print_escaped(job->out, list->items[0]->service);
+	print_escaped(job->out, list->items[0].series->service);
 	fputs(job->color ? " ====\033[0m\n" : " ====\n", job->out);
 	for (size_t i = 0; i < list->count; i++) {
 		if (i == full)
 			fputs("the RSS of other processes:\n", job->out);
 		if (i < full)
-			print_series(job, list->items[i]);
+			print_series(job, list->items[i].series);
 		else if (i < shown)
-			print_brief(job->out, list->items[i]);
+			print_brief(job->out, list->items[i].series);
 		else
-			ended += !list->items[i]->current;
+			ended += !list->items[i].series->current;
 	}
 	if (shown < list->count)
 		fprintf(job->out,
@@ -294,17 +299,17 @@ static struct plumber_error *print_headlines(const struct job *job, const struct
 	vec_for_each(series, &history->series) {
 		if (!series->current || pace_of(series) <= 0)
 			continue;
-		if (!leads.count || strcmp((*vec_last(&leads))->service, series->service) != 0)
-			TRY(vec_push(&leads, series));
-		else if (pace_of(series) > pace_of(*vec_last(&leads)))
-			*vec_last(&leads) = series;
+		if (!leads.count || strcmp(vec_last(&leads)->series->service, series->service) != 0)
+			TRY(vec_push(&leads, (struct entry){ series }));
+		else if (pace_of(series) > pace_of(vec_last(&leads)->series))
+			vec_last(&leads)->series = series;
 	}
 	vec_sort(&leads, compare_by_urgency);
 
 	const size_t shown =
 		job->options->all ? leads.count : min_u64(leads.count, HEADLINES_SHOWN);
 	for (size_t i = 0; i < shown; i++)
-		print_headline(job->out, leads.items[i]);
+		print_headline(job->out, leads.items[i].series);
 	if (shown < leads.count)
 		fprintf(job->out, "# and %zu more; --all shows every one\n", leads.count - shown);
 	if (!leads.count)
@@ -368,7 +373,7 @@ struct plumber_error *text_print_history(const struct job *job, const struct his
 	TRY(print_headlines(job, history));
 	fputc('\n', job->out);
 	vec_for_each(series, &history->series) {
-		TRY(vec_push(&list, series));
+		TRY(vec_push(&list, (struct entry){ series }));
 		if (series == vec_last(&history->series) ||
 		    strcmp(series->service, series[1].service) != 0) {
 			print_service(job, &list);

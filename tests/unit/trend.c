@@ -29,19 +29,21 @@ static double random_share(uint64_t *seed)
 
 static double bytes_at(const struct shape *shape, double day, double phase, uint64_t *seed)
 {
-	const double leaking = fmin(day, shape->leak_until ?: day) - shape->leak_from;
+	const double leaking =
+		(shape->leak_until > 0 ? fmin(day, shape->leak_until) : day) - shape->leak_from;
 	double bytes = shape->noise * (random_share(seed) + random_share(seed) - 1) +
 		       shape->leak * fmax(leaking, 0) + shape->wave * sin(2 * M_PI * (day + phase));
 
-	if (shape->warm_up)
+	if (shape->warm_up > 0)
 		bytes += shape->warm_up * (1 - exp(-day / shape->warm_up_days));
-	if (shape->tooth)
+	if (shape->tooth > 0)
 		bytes += shape->tooth * fmod(day / shape->tooth_days + phase, 1);
 	if (random_share(seed) < shape->spike_share)
 		bytes += shape->spike;
 	if (day >= shape->step_at)
 		bytes += shape->step;
-	return BASE + (shape->grain ? floor(bytes / shape->grain + phase) * shape->grain : bytes);
+	return BASE +
+	       (shape->grain > 0 ? floor(bytes / shape->grain + phase) * shape->grain : bytes);
 }
 
 static struct trend trend_of_shape(const struct shape *shape, uint64_t seed)
@@ -135,6 +137,25 @@ START_TEST(a_cache_that_has_filled_has_levelled_off)
 
 		ck_assert_msg(trend.levelled && !trend.grows, "seed %lu", seed);
 	}
+}
+END_TEST
+
+START_TEST(an_array_that_doubles_grows_until_its_next_leap_is_overdue)
+{
+	static struct point points[2000];
+
+	for (size_t i = 0; i < ARRAY_SIZE(points); i++) {
+		const double used = 1000 * fmin((double)i + 1, 500);
+
+		points[i] = (struct point){ START + (time_t)i * INTERVAL, exp2(ceil(log2(used))) };
+	}
+	for (size_t count = 70; count < 500; count += 7) {
+		const struct trend trend = trend_of(points, count);
+
+		ck_assert(trend.grows);
+		ck_assert_double_eq_tol(trend.bytes_per_second * INTERVAL, 1000, 100);
+	}
+	ck_assert(!trend_of(points, 700).grows && !trend_of(points, ARRAY_SIZE(points)).grows);
 }
 END_TEST
 
@@ -260,6 +281,8 @@ START_TEST(thinning_is_bounded_and_fair_in_any_order)
 END_TEST
 
 UNIT_SUITE(trend, a_leak_is_measured_through_what_hides_it, what_goes_nowhere_does_not_grow,
-	   a_cache_that_has_filled_has_levelled_off, a_fall_is_told, a_handful_of_samples_is_enough,
-	   a_handful_that_stops_or_steps_does_not_grow, a_handful_of_noise_seldom_grows,
-	   a_stray_date_changes_nothing, thinning_is_bounded_and_fair_in_any_order)
+	   a_cache_that_has_filled_has_levelled_off,
+	   an_array_that_doubles_grows_until_its_next_leap_is_overdue, a_fall_is_told,
+	   a_handful_of_samples_is_enough, a_handful_that_stops_or_steps_does_not_grow,
+	   a_handful_of_noise_seldom_grows, a_stray_date_changes_nothing,
+	   thinning_is_bounded_and_fair_in_any_order)
