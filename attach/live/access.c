@@ -7,6 +7,7 @@
 #include "attach/base/file.h"
 
 /* Task flags, from the kernel's sched.h. */
+#define PF_EXITING 0x4
 #define PF_FORKNOEXEC 0x40
 #define PF_KTHREAD 0x200000
 
@@ -37,6 +38,7 @@ bool task_stat_read(int task_dir, struct task_stat *stat)
 			stat->parent = (pid_t)number;
 		} else if (field == STAT_FLAGS) {
 			stat->kernel_thread = number & PF_KTHREAD;
+			stat->exiting = number & PF_EXITING;
 			stat->forked = number & PF_FORKNOEXEC;
 		} else if (field == STAT_START_TIME) {
 			stat->start_ticks = number;

@@ -21,7 +21,7 @@ struct access_facts {
 struct task_stat {
 	char state;
 	pid_t parent;
-	bool kernel_thread, forked;
+	bool kernel_thread, forked, exiting;
 	uint64_t start_ticks;
 };
 

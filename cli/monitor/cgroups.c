@@ -2,13 +2,12 @@
 
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <fts.h>
 #include <limits.h>
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
 #include "attach/base/file.h"
-
-#define DEPTH_LIMIT 64
 
 /* A line of /proc/PID/cgroup is "number:controllers:path". */
 struct membership {
@@ -25,11 +24,10 @@ bool cgroup_is_directory(const char *path)
 }
 
 /* Cgroups come and go, so one that cannot be read is taken for empty. */
-static struct plumber_error *list_below(int parent, const char *name, int depth, u64_vec *pids)
+static struct plumber_error *list_one(const char *path, u64_vec *pids)
 {
-	CLEANUP(closedirp)
-	DIR *dir = fdopendir(openat(parent, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-	AUTO_FREE char *listed = dir ? read_text(dirfd(dir), "cgroup.procs") : NULL;
+	AUTO_CLOSE const int dir = open(path, O_PATH | O_CLOEXEC);
+	AUTO_FREE char *listed = read_text(dir, "cgroup.procs");
 
 	for (char *rest = listed, *line; (line = strsep(&rest, "\n"));) {
 		const uint64_t pid = strtoull(line, NULL, 10);
@@ -37,16 +35,22 @@ static struct plumber_error *list_below(int parent, const char *name, int depth,
 		if (pid)
 			TRY(vec_push(pids, pid));
 	}
-	for (const struct dirent *entry; dir && depth < DEPTH_LIMIT && (entry = readdir(dir));)
-		if (entry->d_type == DT_DIR && strcmp(entry->d_name, ".") != 0 &&
-		    strcmp(entry->d_name, "..") != 0)
-			TRY(list_below(dirfd(dir), entry->d_name, depth + 1, pids));
 	return NULL;
 }
 
 struct plumber_error *cgroup_list(const char *path, u64_vec *pids)
 {
-	return list_below(AT_FDCWD, path, 0, pids);
+	char *const roots[] = { (char *)path, NULL };
+	FTS *tree = fts_open(roots, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR | FTS_NOSTAT, NULL);
+	struct plumber_error *error = NULL;
+
+	if (!tree)
+		return error_no_memory();
+	for (const FTSENT *entry; !error && (entry = fts_read(tree));)
+		if (entry->fts_info == FTS_D)
+			error = list_one(entry->fts_path, pids);
+	fts_close(tree);
+	return error;
 }
 
 static bool next_membership(const char **text, struct membership *membership)

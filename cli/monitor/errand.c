@@ -15,6 +15,7 @@
 #define DYING_LIMIT (2 * SECOND)
 #define TURN_INTERVAL (100 * MILLISECOND)
 #define TURN_TRIES 50
+#define FEW_TRIES 8
 
 /* The child sends one byte, which is this or an error's code, and a string with its NUL. */
 #define REPLY_RECORD 0xff
@@ -32,14 +33,21 @@ static struct plumber_error *gone(const struct entrant *entrant)
 			 entrant->pid);
 }
 
-/* Another line of the crontab may be holding the same process at this moment. */
-static bool should_await_turn(const struct plumber_error *error, pid_t pid)
+static int tries_deserved(const struct plumber_error *error, pid_t pid)
 {
-	if (error->code != ERROR_ALREADY_TRACED && error->code != ERROR_PERMISSION)
-		return false;
+	/* A program that is still being loaded has no malloc yet. */
+	if (error->code == ERROR_UNKNOWN_ALLOCATOR || error->code == ERROR_UNKNOWN_LAYOUT)
+		return FEW_TRIES;
+	/* A tracer that has just let go leaves no cause to be seen. */
+	if (error->code == ERROR_PERMISSION)
+		return FEW_TRIES;
+	if (error->code != ERROR_ALREADY_TRACED)
+		return 1;
 
+	/* Another line of the crontab may be holding the same process. */
 	const struct access_facts facts = access_gather(pid, pid);
-	return !facts.tracer || strcmp(facts.tracer_name, "plumber-hold") == 0;
+	return !*facts.tracer_name || strcmp(facts.tracer_name, "plumber-hold") == 0 ? TURN_TRIES
+										     : 1;
 }
 
 static struct plumber_error *scan(const struct errand *errand, char **line)
@@ -53,11 +61,13 @@ static struct plumber_error *scan(const struct errand *errand, char **line)
 
 		if (!error)
 			return NULL;
-		if (entrant_remains(errand->entrant) &&
-		    (tries == TURN_TRIES || !should_await_turn(error, options.pid)))
+
+		const bool remains = entrant_remains(errand->entrant);
+		if (remains && tries >= tries_deserved(error, options.pid))
 			return error;
 		plumber_error_free(error);
-		clock_sleep(TURN_INTERVAL);
+		if (remains)
+			clock_sleep(TURN_INTERVAL);
 	}
 	return gone(errand->entrant);
 }

@@ -23,7 +23,7 @@ static bool is_alive(pid_t thread, struct task_stat *stat)
 {
 	AUTO_CLOSE const int dir = open_in_proc(thread, ".", O_PATH);
 
-	return task_stat_read(dir, stat) && stat->state != 'Z' && stat->state != 'X';
+	return task_stat_read(dir, stat) && !stat->exiting;
 }
 
 /* A process whose first thread has exited looks like a zombie, and is none. */
@@ -69,7 +69,7 @@ static bool read_entrant(pid_t pid, struct entrant *entrant)
 	*entrant = (struct entrant){
 		.pid = pid,
 		.parent = stat.parent,
-		.thread = stat.state == 'Z' || stat.state == 'X' ? find_live_thread(pid) : pid,
+		.thread = stat.exiting ? find_live_thread(pid) : pid,
 		.start_ticks = stat.start_ticks,
 	};
 	if (!entrant->thread)
@@ -223,7 +223,6 @@ bool entrant_remains(const struct entrant *entrant)
 	if (!read_entrant(entrant->pid, &now))
 		return false;
 
-	/* One that is on its way out has lost its executable. */
 	const bool same = now.start_ticks == entrant->start_ticks &&
 			  now.exe_inode == entrant->exe_inode &&
 			  now.exe_device == entrant->exe_device;

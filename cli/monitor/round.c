@@ -158,7 +158,7 @@ static struct plumber_error *sample_pick(struct round *round, const struct pick 
 		TRY(error ? keep_failure(round, pick->service, errand.entrant->pid, error)
 			  : keep(round, line));
 	}
-	if (pick->error || (exited && !recorded))
+	if (pick->error || (exited && !recorded && !pick->overlaps))
 		return keep_failure(round, pick->service, 0, pick->error ?: exited);
 	return NULL;
 }

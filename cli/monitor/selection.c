@@ -244,6 +244,7 @@ static struct plumber_error *drop_repeats(struct pick *pick, struct map *taken)
 			TRY(map_put(taken, pid, 0));
 		pick->members.items[kept++] = *member;
 	}
+	pick->overlaps = kept < pick->members.count;
 	pick->members.count = kept;
 	return NULL;
 }

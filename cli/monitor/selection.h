@@ -17,6 +17,7 @@ struct pick {
 	/* Either why it found nothing, or what it found that no earlier selector did. */
 	struct plumber_error *error;
 	VEC(struct member) members;
+	bool overlaps; /* it found more, which an earlier one has */
 
 	/* The process that -p first meant, which no later bearer of its pid can stand in for. */
 	bool pinned;

@@ -52,7 +52,7 @@ class ByPid(sampling.TestCase):
     def test_a_worker_that_exits_before_its_turn_is_no_failure_whoever_gets_its_pid(self):
         first, second, third = (self.service() for _ in range(3))
         with held(first.pid):
-            sampler = self.spawn("--name", "shop", "--json")
+            sampler = self.spawn("-p", first.pid, "--name", "shop", "--json")
             sampling.await_scan(sampler)
             second.close()
             third.close()
@@ -62,6 +62,12 @@ class ByPid(sampling.TestCase):
         run = harness.finish(sampler)
         self.assertEqual((run.status, run.stderr), (0, ""))
         self.assertEqual(outcomes(run.json()["samples"]), [("shop", first.pid, None)])
+
+    def test_workers_that_come_and_go_never_fail_a_sample(self):
+        shop = self.service("shop", "churn")
+        for _ in range(300 if harness.SOAK else 10):
+            self.assertIn(("shop", shop.pid, None),
+                          self.selected(*shop.source, "--name", "shop", status=(0, 3)))
 
     def test_a_service_whose_last_process_exits_before_its_turn_has_failed(self):
         shop, till = self.service("shop"), self.service("till")

@@ -6,6 +6,7 @@
  *	grow N		goes on adding N a second to session_cache, by the clock
  *	ballast		adds enough heap for a hold to last some milliseconds
  *	fork		starts a worker, which starts one of its own: "worker" and "grandchild"
+ *	churn		starts a worker that keeps forking others, which exit or exec at once
  *	spawn		starts another program: "helper"
  *	retitle		overwrites its comm and its command line
  *	leave		ends the first thread, and lives on in another
@@ -40,34 +41,48 @@ static long milliseconds(void)
 	return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
-static void *grow(void *unused)
+static void *grow(void *rate)
 {
 	const long start = milliseconds();
 
 	for (long added = 0;; usleep(10000))
-		for (; added < (milliseconds() - start) * blocks_per_second / 1000; added++)
+		for (; added < (milliseconds() - start) * *(const long *)rate / 1000; added++)
 			add_session();
 	return NULL;
 }
 
-/* Each says who it is, and then lets its parent go on. */
-static void start_workers(const char *const *names)
+static void start_workers(void)
 {
 	int ready[2];
 	char byte;
 
-	if (!*names)
-		return;
 	REQUIRE(pipe(ready) == 0);
 	if (fork() == 0) {
 		truth_init();
-		truth_fact(*names, getpid());
-		start_workers(names + 1);
+		truth_fact("worker", getpid());
+		if (fork() == 0) {
+			truth_init();
+			truth_fact("grandchild", getpid());
+		}
 		REQUIRE(write(ready[1], "", 1) == 1);
 		truth_park();
 	}
-	close(ready[1]);
-	REQUIRE(read(ready[0], &byte, 1) == 1);
+	REQUIRE(read(ready[0], &byte, 1) == 1 && read(ready[0], &byte, 1) == 1);
+}
+
+static void churn(void)
+{
+	if (fork() != 0)
+		return;
+	truth_init();
+	signal(SIGCHLD, SIG_IGN);
+	for (unsigned i = 0;; i++, usleep(3000)) {
+		if (fork() == 0) {
+			truth_init();
+			usleep(i % 40 * 1000);
+			_exit(i % 3 ? 0 : execl("/bin/true", "true", NULL));
+		}
+	}
 }
 
 static void spawn(void)
@@ -101,11 +116,13 @@ static void obey(const char *command)
 
 	if (strncmp(command, "grow", 4) == 0) {
 		blocks_per_second = count;
-		REQUIRE(pthread_create(&thread, NULL, grow, NULL) == 0);
+		REQUIRE(pthread_create(&thread, NULL, grow, &blocks_per_second) == 0);
 	} else if (strcmp(command, "ballast") == 0) {
 		add_ballast();
 	} else if (strcmp(command, "fork") == 0) {
-		start_workers((const char *const[]){ "worker", "grandchild", NULL });
+		start_workers();
+	} else if (strcmp(command, "churn") == 0) {
+		churn();
 	} else if (strcmp(command, "spawn") == 0) {
 		spawn();
 	} else if (strcmp(command, "retitle") == 0) {
@@ -125,6 +142,7 @@ static void set_up(void)
 
 int main(int argc, char **argv)
 {
+	REQUIRE(argc > 0);
 	title = argv[0];
 	truth_serve(set_up, obey);
 }
