@@ -29,7 +29,7 @@ NOISE = 50_000
 
 MOST_RATIO, MOST_MEMORY, MOST_WEEK_SECONDS = 1.5, 200e6, 1
 
-Cost = collections.namedtuple("Cost", "seconds memory")
+Cost = collections.namedtuple("Cost", "seconds cpu_seconds memory")
 
 
 def real_record():
@@ -82,17 +82,23 @@ def rotate(plain, path):
         path.write_bytes(source.read())
 
 
+def cpu_of_children():
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def measure(runs, *command):
-    """The median time and the peak memory, and the output."""
+    """The median times and the peak memory, and the output."""
     launcher = harness.build(HERE / "peak_memory.c")
     costs = []
     for _ in range(runs):
-        start = time.monotonic()
+        start, cpu = time.monotonic(), cpu_of_children()
         done = subprocess.run([launcher, *command], capture_output=True, text=True)
         if done.returncode:
             sys.exit(f"{command[0]} failed: {done.stderr}")
-        costs.append(Cost(time.monotonic() - start, int(done.stderr)))
+        costs.append(Cost(time.monotonic() - start, cpu_of_children() - cpu, int(done.stderr)))
     return Cost(statistics.median(cost.seconds for cost in costs),
+                statistics.median(cost.cpu_seconds for cost in costs),
                 max(cost.memory for cost in costs)), done.stdout
 
 
@@ -129,9 +135,9 @@ def report(days, runs):
         write_plain(plain, samples(record, end, days, 1))
         whole["one file, restarted daily"] = history(runs, plain, count)
 
-    print_table(("reading", "time", "against jansson", "memory"),
+    print_table(("reading", "time", "against jansson", "CPU time", "memory"),
                 [(name, f"{cost.seconds:.2f} s", f"{cost.seconds / floor.seconds:.2f}",
-                  f"{cost.memory / 1e6:.0f} MB")
+                  f"{cost.cpu_seconds:.2f} s", f"{cost.memory / 1e6:.0f} MB")
                  for name, cost in {"a bare jansson parse": floor, **whole, **weeks}.items()])
     met = (all(cost.seconds <= MOST_RATIO * floor.seconds and cost.memory < MOST_MEMORY
                for cost in whole.values())
