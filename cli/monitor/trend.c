@@ -13,6 +13,8 @@
 /* A rise at the very end may be a spike until it has lasted for so many. */
 #define LEAST_NEW_RISE 12
 #define EDGE_POINTS 5
+/* Over less, it matters that time is in whole seconds. */
+#define COARSE_SECONDS 300
 /* Each halving is of the time, which has no more bits. */
 #define MOST_HALVINGS 64
 
@@ -28,6 +30,9 @@
 #define PLAIN_RISE_SCATTERS 10.0
 /* A rise has ended once it has paused for this share of its length. */
 #define PAUSE_SHARE (1.0 / 16)
+/* Arrays grow by half at least, and then last at most twice as long as before. */
+#define LEAST_LEAP 1.4
+#define OVERDUE_WAITS 2.2
 
 struct stretch {
 	const struct point *points;
@@ -50,9 +55,9 @@ double quantile(double *values, size_t count, double share)
 		ptrdiff_t i = low, j = high;
 
 		while (i <= j) {
-			while (values[i] < pivot)
+			while (i < high && values[i] < pivot)
 				i++;
-			while (values[j] > pivot)
+			while (j > low && values[j] > pivot)
 				j--;
 			if (i <= j) {
 				const double swapped = values[i];
@@ -173,7 +178,9 @@ static bool moves(const struct line *line, double sign)
 
 	/* Time is in whole seconds, which alone can put a point so far off. */
 	const double blur = fabs(line->slope) / 2;
-	return rise > PLAIN_RISE_SCATTERS * (line->scatter - blur);
+	/* Of so few, most lie on the line whatever they are. */
+	const double scatter = line->count <= LEAST_HALF ? line->wide_scatter : line->scatter;
+	return rise > PLAIN_RISE_SCATTERS * (scatter - blur);
 }
 
 static bool is_off(const struct line *line, const struct point *points, size_t count, double span)
@@ -237,11 +244,55 @@ static bool breaks_new_ground(struct stretch whole, struct stretch late, const s
 	       quantile(values, count, 0.98);
 }
 
+/*
+ * Least squares through the points that are near the line. Among a few samples seconds apart,
+ * most pairs share one error in their time, so the median alone is off.
+ */
+static double refined_slope(const struct line *line)
+{
+	const double near = BEND_SCATTERS * line->scatter + 2 * fabs(line->slope);
+	double count = 0, times = 0, heights = 0, squares = 0, products = 0;
+
+	for (size_t i = 0; i < line->count; i++) {
+		const double time = (double)(line->points[i].time - line->points[0].time);
+		const double height = height_over(line, line->points[i]);
+
+		if (fabs(height) > near)
+			continue;
+		count++;
+		times += time;
+		heights += height;
+		squares += time * time;
+		products += time * height;
+	}
+
+	const double spread = count * squares - times * times;
+	return line->slope + (spread > 0 ? (count * products - times * heights) / spread : 0);
+}
+
 static struct trend trend_along(struct stretch stretch, const struct line *line)
 {
+	const bool coarse = span_of(line->points, line->count) < COARSE_SECONDS;
+
 	return (struct trend){ .known = true,
-			       .bytes_per_second = line->slope,
+			       .bytes_per_second = coarse ? refined_slope(line) : line->slope,
 			       .since = stretch.points[0].time };
+}
+
+static bool departs_from(const struct line *line, const struct trend *trend)
+{
+	return fabs(line->slope - trend->bytes_per_second) * span_of(line->points, line->count) >
+	       BEND_SCATTERS * line->scatter;
+}
+
+static bool rose_before(struct stretch whole, struct stretch later)
+{
+	struct line line;
+
+	if (whole.count - later.count < LEAST_HALF)
+		return false;
+	fit((struct stretch){ whole.points, whole.count - later.count }, &line);
+	return moves(&line, 1);
 }
 
 /* Too few points to halve can still show that they have stopped. */
@@ -261,19 +312,55 @@ static bool is_constant(struct stretch stretch)
 	return true;
 }
 
+/*
+ * An array that doubles when it is full stands still for half of its life, and yet grows. It is
+ * known by three leaps at lengthening intervals, with the next not yet overdue. It was full just
+ * before each, which gives the rate.
+ */
+static bool doubles(struct stretch whole, struct trend *trend)
+{
+	const struct point *last = whole.points + whole.count - 1, *full[3];
+	size_t leaps = 0;
+	double level = last->bytes;
+
+	for (const struct point *point = last;
+	     point-- > whole.points && leaps < ARRAY_SIZE(full);) {
+		if (point->bytes > 0 && level >= LEAST_LEAP * point->bytes) {
+			full[leaps++] = point;
+			level = point->bytes;
+		} else if (fabs(point->bytes - level) > BEND_SHARE / 2 * level) {
+			return false;
+		}
+	}
+	if (leaps < ARRAY_SIZE(full) || full[0] - full[1] < LEAST_HALF)
+		return false;
+
+	const double wait = (double)(full[0]->time - full[1]->time);
+	if (wait < (double)(full[1]->time - full[2]->time) ||
+	    (double)(last->time - full[0]->time) > OVERDUE_WAITS * wait)
+		return false;
+	*trend = (struct trend){ .known = true,
+				 .grows = true,
+				 .bytes_per_second = (full[0]->bytes - full[1]->bytes) / wait,
+				 .since = full[1]->time };
+	return true;
+}
+
 struct trend trend_of(const struct point *points, size_t count)
 {
 	const struct stretch whole = { points, count };
 	struct stretch stretches[MOST_HALVINGS] = { whole };
 	struct trend rising = { 0 };
 	struct line line;
-	size_t depth = 1;
+	size_t depth = 1, last_rise = 0;
 	double longest_rise = 0;
 
 	if (count < LEAST_POINTS)
 		return rising;
 	if (is_constant(whole))
 		return (struct trend){ .known = true, .since = points[0].time };
+	if (doubles(whole, &rising))
+		return rising;
 	for (struct stretch rest = whole; depth < MOST_HALVINGS && halve_if_bent(&rest);)
 		stretches[depth++] = rest;
 
@@ -283,18 +370,21 @@ struct trend trend_of(const struct point *points, size_t count)
 		fit(stretches[i], &line);
 		falls = falls && moves(&line, -1);
 		if (moves(&line, 1) && breaks_new_ground(whole, stretches[i], &line)) {
-			rising = trend_along(stretches[i], &line);
+			if (!rising.known || departs_from(&line, &rising))
+				rising = trend_along(stretches[i], &line);
+			last_rise = i;
 			longest_rise = fmax(longest_rise, span_of(line.points, line.count));
 		}
 	}
 
 	struct trend latest = trend_along(stretches[depth - 1], &line);
-	const bool paused = latest.since > rising.since && !moves(&line, 1) &&
+	const bool paused = last_rise < depth - 1 && !moves(&line, 1) &&
 			    line.slope < rising.bytes_per_second / 4 &&
 			    span_of(line.points, line.count) >= PAUSE_SHARE * longest_rise;
 
 	rising.grows = rising.known && !paused && !ends_flat(whole);
-	latest.levelled = rising.known;
+	latest.levelled = rising.known || (!moves(&line, 1) && !moves(&line, -1) &&
+					   rose_before(whole, stretches[depth > 1]));
 	latest.falls = falls && !rising.known;
 	return rising.grows ? rising : latest;
 }
