@@ -144,7 +144,7 @@ test-packages: | $(AFTER_SETUP) ## build each kind of package, and use it outsid
 soak: all ## the long runs of the tests that repeat
 	$(RUN_TESTS) tests/run.py --soak $(ONLY)
 
-bench: all ## measure plumber beside a bare read, gcore and LeakSanitizer
+bench: all ## measure plumber beside a bare read, gcore and LeakSanitizer, and on each malloc
 	$(RUN_TESTS) tests/bench/run.py
 
 FUZZERS := $(patsubst tests/fuzz/%.c,$(BUILD)/fuzz-%,$(wildcard tests/fuzz/*.c))

@@ -8,15 +8,20 @@ from pathlib import Path
 sys.dont_write_bytecode = True
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 import naming  # noqa: E402
+import other_mallocs  # noqa: E402
 import speed  # noqa: E402
 import stale  # noqa: E402
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", nargs="?", default="peers", choices=["peers", "plumber", "stale"],
-                        help="peers: plumber beside a bare read, gcore and LeakSanitizer (default);"
+    parser.add_argument("what", nargs="?", default="peers",
+                        choices=["peers", "plumber", "allocators", *other_mallocs.ALLOCATORS,
+                                 "stale"],
+                        help="peers: plumber beside a bare read, gcore and LeakSanitizer, and then"
+                             " allocators (default);"
                              " plumber: beside the bare read only;"
+                             " allocators, or the name of one: beside glibc's malloc;"
                              " stale: the verdicts on leaks planted in daemons in mid-run")
     parser.add_argument("--blocks", type=int, default=10_000_000, help="live blocks in the heap")
     parser.add_argument("--runs", type=int, default=5, help="runs to take the median of")
@@ -24,9 +29,15 @@ def main():
 
     if options.what == "stale":
         stale.report()
+    elif options.what == "allocators":
+        other_mallocs.report(options.blocks, options.runs)
+    elif options.what in other_mallocs.ALLOCATORS:
+        other_mallocs.report(options.blocks, options.runs, [options.what])
     else:
         speed.report(options.blocks, options.runs, with_peers=options.what == "peers")
         naming.report(options.blocks, options.runs)
+    if options.what == "peers":
+        other_mallocs.report(options.blocks, options.runs)
 
 
 if __name__ == "__main__":

@@ -26,12 +26,14 @@ Sample = collections.namedtuple("Sample", "time stall rss leaks", defaults=[None
 class Heap:
     """A running heap.c."""
 
-    def __init__(self, blocks, *flags, leaks=LEAKS):
+    def __init__(self, blocks, *flags, leaks=LEAKS, allocator="glibc", compiler=None, env=()):
+        program = harness.build(HERE / "heap.c", "-O2", *flags, compiler=compiler)
+        self.allocator = allocator
         self.log = tempfile.TemporaryFile("a+")
         self.process = subprocess.Popen(
-            [harness.build(HERE / "heap.c", "-O2", *flags), str(blocks), str(leaks)],
+            [program, str(blocks), str(leaks)],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.log, text=True,
-            env={**os.environ, "LSAN_OPTIONS": "symbolize=0"})
+            env={**os.environ, "LSAN_OPTIONS": "symbolize=0", **dict(env)})
         self.pid = self.process.pid
         self.answer()
 
@@ -83,7 +85,10 @@ def bare_read(heap):
 def plumber(heap):
     sample, output = heap.measure(harness.PLUMBER, "-p", heap.pid, "--json", "--max-pause", "1m",
                                   status=1)
-    summary = json.loads(output)["summary"]
+    report = json.loads(output)
+    summary, allocators = report["summary"], report["scan"]["allocators"]
+    if allocators[0] != heap.allocator:
+        sys.exit(f"the heap must be {heap.allocator}'s, but plumber found {allocators}")
     leaks = summary["leaked"]["blocks"]
     if leaks != LEAKS:
         sys.exit(f"plumber must find exactly {LEAKS} leaks, but found {summary}")
