@@ -65,3 +65,4 @@ struct plumber_error *peek_begin(struct heap *heap);
 
 extern const struct allocator glibc_allocator;
 extern const struct allocator tcmalloc_allocator;
+extern const struct allocator mimalloc_allocator;

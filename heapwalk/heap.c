@@ -13,7 +13,7 @@ static const struct allocator *const allocators[] = {
 
 	&tcmalloc_allocator,
 
-	/* mimalloc */
+	&mimalloc_allocator,
 
 	&musl_allocator,
 

@@ -140,6 +140,3 @@ class ForeignProcesses(RefusalCase):
 
     def test_debug_tcmalloc(self):
         self.check_preloaded("tcmalloc_minimal_debug", "tcmalloc")
-
-    def test_mimalloc(self):
-        self.check_preloaded("mimalloc", "mimalloc")

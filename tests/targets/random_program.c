@@ -97,7 +97,7 @@ static void adopt(struct block *block, void *memory)
 	*block = (struct block){ truth_hide(truth_clear(memory)), malloc_usable_size(memory), 0 };
 }
 
-static void *allocate(size_t size)
+static void *allocate_somehow(size_t size)
 {
 	const size_t alignment = (size_t)32 << random_below(9);
 	void *memory = NULL;
@@ -117,6 +117,26 @@ static void *allocate(size_t size)
 		return malloc(size);
 	}
 }
+
+#ifdef ALIGNS_INSIDE_BLOCKS
+/*
+ * mimalloc aligns by returning an address inside a larger block. Its usable size counts down
+ * through that block, which shows where it starts, unless that is across a multiple of 64 KiB.
+ */
+static void *allocate(size_t size)
+{
+	char *memory = allocate_somehow(size);
+
+	for (; (uintptr_t)memory % (64 * KIB); memory -= sizeof(char *))
+		if (malloc_usable_size(memory - sizeof(char *)) !=
+		    malloc_usable_size(memory) + sizeof(char *))
+			return memory;
+	free(memory);
+	return malloc(size);
+}
+#else
+#define allocate allocate_somehow
+#endif
 
 /* Its links stay behind in the freed memory, and those to it are left dangling. */
 static void release(struct block *block)
@@ -277,6 +297,15 @@ static bool follow(char *volatile *link, size_t from)
 			*link = NULL;
 		return false;
 	}
+#ifdef ALIGNS_INSIDE_BLOCKS
+	/* This could be what an aligned request returned, and counts in full if a neighbour's was.
+	 */
+	if (*link != start_of(to) &&
+	    (uintptr_t)(*link - start_of(to)) < ((uintptr_t)*link & -(uintptr_t)*link)) {
+		*link = NULL;
+		return false;
+	}
+#endif
 
 	const size_t state = from == REACHED && *link != start_of(to) ? MAYBE_LEAKED : from;
 	if (state <= to->state)
