@@ -9,6 +9,7 @@ sys.dont_write_bytecode = True
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 import history  # noqa: E402
 import naming  # noqa: E402
+import other_mallocs  # noqa: E402
 import speed  # noqa: E402
 import stale  # noqa: E402
 
@@ -16,23 +17,29 @@ import stale  # noqa: E402
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", nargs="?", default="peers",
-                        choices=["peers", "plumber", "stale", "history"],
-                        help="peers: plumber beside a bare read, gcore and LeakSanitizer, and"
-                             " then history (default);"
+                        choices=["peers", "plumber", "allocators", *other_mallocs.ALLOCATORS,
+                                 "history", "stale"],
+                        help="peers: plumber beside a bare read, gcore and LeakSanitizer, and then"
+                             " allocators and history (default);"
                              " plumber: beside the bare read only;"
-                             " stale: the verdicts on leaks planted in daemons in mid-run;"
-                             " history: reading a year of samples, beside a bare parse")
+                             " allocators, or the name of one: beside glibc's malloc;"
+                             " history: reading a year of samples, beside a bare parse;"
+                             " stale: the verdicts on leaks planted in daemons in mid-run")
     parser.add_argument("--blocks", type=int, default=10_000_000, help="live blocks in the heap")
     parser.add_argument("--runs", type=int, default=5, help="runs to take the median of")
     options = parser.parse_args()
 
-    if options.what == "stale":
-        stale.report()
-    elif options.what != "history":
+    if options.what in ("peers", "plumber"):
         speed.report(options.blocks, options.runs, with_peers=options.what == "peers")
         naming.report(options.blocks, options.runs)
+    if options.what in ("peers", "allocators"):
+        other_mallocs.report(options.blocks, options.runs)
+    if options.what in other_mallocs.ALLOCATORS:
+        other_mallocs.report(options.blocks, options.runs, [options.what])
     if options.what in ("peers", "history"):
         history.report(days=365, runs=min(options.runs, 3))
+    if options.what == "stale":
+        stale.report()
 
 
 if __name__ == "__main__":
