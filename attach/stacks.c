@@ -20,6 +20,7 @@ void stack_default_to_main(const struct plumber_target *target, struct stack *st
 
 struct plumber_error *stacks_find(struct plumber_target *target, stack_vec *stacks)
 {
-	return threads_are_musl(target) ? stacks_find_musl(target, stacks)
+	target->has_musl_threads = threads_are_musl(target);
+	return target->has_musl_threads ? stacks_find_musl(target, stacks)
 					: stacks_find_glibc(target, stacks);
 }

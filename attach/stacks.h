@@ -4,10 +4,11 @@
 #include "attach/target.h"
 
 struct stack {
-	uint64_t descriptor; /* 0 if it has none */
-	struct range range;  /* empty if unknown */
-	struct range tls;    /* static TLS and the descriptor */
-	uint64_t dtv;	     /* entry 0 of the table of dynamic TLS */
+	uint64_t descriptor;	 /* 0 if it has none */
+	struct range range;	 /* empty if unknown */
+	struct range tls;	 /* static TLS and the descriptor */
+	struct range key_values; /* of pthread_setspecific(), if they are not within that */
+	uint64_t dtv;		 /* entry 0 of the table of dynamic TLS */
 	uint64_t dtv_entry_size;
 	const struct thread *thread; /* NULL once it has exited */
 	bool unjoined;		     /* it has exited, and its stack is kept until it is joined */

@@ -81,6 +81,11 @@ static struct stack describe(const struct plumber_target *target,
 	if (!records_stack(descriptor)) {
 		stack.tls = (struct range){ self - min_u64(static_tls_bound(target), self),
 					    self + sizeof(*descriptor) };
+		/* The first thread's are in libc's bss. */
+		if (modules_find(&target->modules, descriptor->key_values))
+			stack.key_values =
+				(struct range){ descriptor->key_values,
+						descriptor->key_values + KEY_VALUES_SIZE };
 		return stack;
 	}
 

@@ -120,3 +120,10 @@ void plumber_target_close(struct plumber_target *target)
 	warnings_free(&target->warnings);
 	free(target);
 }
+
+const struct module *target_loader_or_program(const struct plumber_target *target)
+{
+	const uint64_t loader = target_auxv(target, AT_BASE);
+
+	return loader ? modules_find(&target->modules, loader) : target_main_module(target);
+}

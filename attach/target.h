@@ -83,7 +83,8 @@ struct plumber_target {
 	u64_vec kernel_words; /* what the kernel keeps for the program: epoll data, timer values */
 	struct content content;
 	warning_vec warnings;
-	bool catches_segv; /* the one sign of an alternate signal stack */
+	bool has_musl_threads; /* set by stacks_find() */
+	bool catches_segv;     /* the one sign of an alternate signal stack */
 	uint64_t pause_ns;
 	uint64_t deadline; /* on clock_now(), after which the hold is void; 0 for never */
 };
@@ -119,6 +120,8 @@ size_t target_read_file(struct plumber_target *target, const struct mapping *map
 uint64_t target_auxv(const struct plumber_target *target, uint64_t type);
 /* The module of the executable, or NULL. */
 const struct module *target_main_module(const struct plumber_target *target);
+/* The dynamic loader, or else the executable: where musl is, if anywhere. NULL if unknown. */
+const struct module *target_loader_or_program(const struct plumber_target *target);
 
 static inline void target_closep(struct plumber_target **target)
 {

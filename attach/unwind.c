@@ -1,17 +1,18 @@
 #include "attach/unwind.h"
 
-#include <elfutils/libdwfl.h>
-
 #include "attach/symbols.h"
+#include "attach/unwind_musl.h"
 
 #define FRAME_LIMIT 100000
-/* _start makes its one call within this many bytes. */
-#define ENTRY_CODE_SIZE 64
+#define GAP_COUNT_LIMIT 256
 
 struct unwinding {
-	const struct thread *thread;
+	struct user_regs_struct registers; /* where libdw starts, or goes on after a gap */
 	struct saved_memory memory;
-	unsigned frames;
+	struct gap gap;
+	uint64_t gap_start; /* 0 unless the latest frame is one */
+	enum crossing crossing;
+	unsigned frames, frames_before_gap;
 	uint64_t pc;
 	uint64_t highest_read, highest_in_frame, lowest_in_frame;
 	bool turned_back;
@@ -42,7 +43,7 @@ static bool read_word(Dwfl *session, Dwarf_Addr address, Dwarf_Word *word, void 
 
 static bool set_registers(Dwfl_Thread *thread, void *argument)
 {
-	const struct user_regs_struct *r = &((struct unwinding *)argument)->thread->registers;
+	const struct user_regs_struct *r = &((struct unwinding *)argument)->registers;
 	const Dwarf_Word in_dwarf_order[] = { r->rax, r->rdx, r->rcx, r->rbx, r->rsi, r->rdi,
 					      r->rbp, r->rsp, r->r8,  r->r9,  r->r10, r->r11,
 					      r->r12, r->r13, r->r14, r->r15, r->rip };
@@ -64,6 +65,7 @@ static struct plumber_error *list_frame(const struct unwinding *unwinding)
 static int visit_frame(Dwfl_Frame *frame, void *argument)
 {
 	struct unwinding *unwinding = argument;
+	const bool is_first = unwinding->frames == unwinding->frames_before_gap;
 
 	if (!dwfl_frame_pc(frame, &unwinding->pc, NULL))
 		return DWARF_CB_ABORT;
@@ -74,9 +76,13 @@ static int visit_frame(Dwfl_Frame *frame, void *argument)
 	if (unwinding->turned_back ||
 	    (unwinding->list && (unwinding->error = list_frame(unwinding))))
 		return DWARF_CB_ABORT;
+	if (gap_has_code(&unwinding->gap, unwinding->pc - !is_first))
+		unwinding->gap_start =
+			is_first ? unwinding->registers.rsp : unwinding->highest_in_frame;
 	unwinding->highest_in_frame = 0;
 	unwinding->lowest_in_frame = UINT64_MAX;
-	return ++unwinding->frames > FRAME_LIMIT ? DWARF_CB_ABORT : DWARF_CB_OK;
+	return unwinding->gap_start || ++unwinding->frames > FRAME_LIMIT ? DWARF_CB_ABORT
+									 : DWARF_CB_OK;
 }
 
 /* glibc's clone and clone3 call the thread's function, and pass its result to exit. */
@@ -108,10 +114,35 @@ static Dwfl *attached_session(struct plumber_target *target)
 	return session;
 }
 
+/* Returns whether there are more frames to follow. */
+static bool cross_gap(struct unwinding *unwinding)
+{
+	struct user_regs_struct *registers = &unwinding->registers;
+	struct foothold foothold = { .sp = unwinding->gap_start, .bp = registers->rbp };
+
+	unwinding->gap_start = 0;
+	unwinding->frames_before_gap = unwinding->frames;
+	unwinding->crossing = gap_cross(&unwinding->gap, &foothold);
+	if (unwinding->crossing != CROSSING_TO_CALLER)
+		return false;
+	*registers = (struct user_regs_struct){ .rip = foothold.pc,
+						.rsp = foothold.sp,
+						.rbp = foothold.bp };
+	unwinding->lowest_in_frame = unwinding->highest_in_frame = unwinding->gap.end;
+	return true;
+}
+
 static int follow_frames(struct plumber_target *target, Dwfl *session, struct unwinding *unwinding)
 {
+	unsigned gaps = 0;
+	int result;
+
+	unwinding->gap =
+		(struct gap){ .target = target, .session = session, .memory = unwinding->memory };
 	target->unwinding = unwinding;
-	const int result = dwfl_getthread_frames(session, 1, visit_frame, unwinding);
+	do
+		result = dwfl_getthread_frames(session, 1, visit_frame, unwinding);
+	while (unwinding->gap_start && gaps++ < GAP_COUNT_LIMIT && cross_gap(unwinding));
 	target->unwinding = NULL;
 	return result;
 }
@@ -119,7 +150,9 @@ static int follow_frames(struct plumber_target *target, Dwfl *session, struct un
 struct plumber_error *unwind_frames(struct plumber_target *target, const struct thread *thread,
 				    struct saved_memory memory, frame_vec *frames)
 {
-	struct unwinding unwinding = { .thread = thread, .memory = memory, .list = frames };
+	struct unwinding unwinding = { .registers = thread->registers,
+				       .memory = memory,
+				       .list = frames };
 	Dwfl *session = attached_session(target);
 
 	if (session && thread->has_registers)
@@ -130,17 +163,18 @@ struct plumber_error *unwind_frames(struct plumber_target *target, const struct 
 enum unwind_end unwind_thread(struct plumber_target *target, const struct thread *thread,
 			      struct saved_memory memory)
 {
-	struct unwinding unwinding = { .thread = thread, .memory = memory };
+	struct unwinding unwinding = { .registers = thread->registers, .memory = memory };
 	Dwfl *session = attached_session(target);
 
 	if (!session)
 		return UNWIND_NO_FILE;
 
 	const int result = follow_frames(target, session, &unwinding);
+	if (unwinding.crossing == CROSSING_TO_THREAD_START)
+		return UNWIND_GUESSED;
 	/* An old _start has no call frame information, so arriving there counts as a failure. */
-	if (!unwinding.turned_back &&
-	    (unwinding.pc - target_auxv(target, AT_ENTRY) < ENTRY_CODE_SIZE ||
-	     (result == 0 && returns_into_clone(target, unwinding.pc))))
+	if (!unwinding.turned_back && (returns_into_entry(target, unwinding.pc) ||
+				       (result == 0 && returns_into_clone(target, unwinding.pc))))
 		return UNWIND_AT_THREAD_START;
 	vec_for_each(module, &target->modules)
 		if (!dwfl_addrmodule(session, module->range.start))

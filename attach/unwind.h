@@ -10,6 +10,8 @@ enum unwind_end {
 	UNWIND_ELSEWHERE,
 	/* They lead into a module whose file is not at hand. */
 	UNWIND_NO_FILE,
+	/* They seem to lead to where the thread began, through code that is not described. */
+	UNWIND_GUESSED,
 };
 
 /* Memory as it was when the thread was held. Only the words that are pointers need be right. */

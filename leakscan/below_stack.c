@@ -49,7 +49,9 @@ static bool may_have_changed_stacks(const struct plumber_scan *scan, const struc
 	const struct saved_memory memory = graph_as_memory(&scan->graph);
 	const enum unwind_end end = unwind_thread(scan->target, stack->thread, memory);
 
-	return end == UNWIND_NO_FILE ? context_saved_below(scan, stack) : end == UNWIND_ELSEWHERE;
+	if (end == UNWIND_NO_FILE || end == UNWIND_GUESSED)
+		return context_saved_below(scan, stack);
+	return end == UNWIND_ELSEWHERE;
 }
 
 bool below_stack_revive(struct plumber_scan *scan, const struct marker *marker)

@@ -111,13 +111,14 @@ static struct plumber_error *claim_threads(struct division *division, claim_vec 
 
 	/* Of an exited thread only the descriptor counts, with its result and its table of TLS. */
 	vec_for_each(stack, stacks) {
+		const uint32_t owner = (uint32_t)(stack - stacks->items);
 		struct range tls = stack->tls;
 
 		/* The size of static TLS is an upper bound, and may reach into the frames. */
 		if (!stack->thread || range_has(tls, stack->thread->registers.rsp))
 			tls.start = stack->descriptor;
-		TRY(vec_push(claims, (struct claim){ tls, PLUMBER_ROOT_TLS,
-						     (uint32_t)(stack - stacks->items) }));
+		TRY(vec_push(claims, (struct claim){ tls, PLUMBER_ROOT_TLS, owner }));
+		TRY(vec_push(claims, (struct claim){ stack->key_values, PLUMBER_ROOT_TLS, owner }));
 	}
 	TRY(lay(division, claims));
 

@@ -15,14 +15,6 @@ const uint16_t musl_class_units[CLASS_COUNT] = {
 	584, 682, 818, 1023, 1169, 1364, 1637, 2047, 2340, 2730, 3276, 4095, 4680, 5460, 6552, 8191,
 };
 
-/* musl's loader is also its libc. Run as a command, it is the main module. */
-const struct module *musl_likely_module(const struct plumber_target *target)
-{
-	const uint64_t loader = target_auxv(target, AT_BASE);
-
-	return loader ? modules_find(&target->modules, loader) : target_main_module(target);
-}
-
 static bool is_context(struct plumber_target *target, const uint8_t *bytes)
 {
 	struct context context;

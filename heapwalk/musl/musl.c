@@ -46,7 +46,7 @@ static struct plumber_error *find_code(struct musl *musl)
 
 static struct plumber_error *detect(struct heap *heap)
 {
-	const struct module *module = musl_likely_module(heap->target);
+	const struct module *module = target_loader_or_program(heap->target);
 	AUTO_FREE struct musl *musl = module ? malloc(sizeof(*musl)) : NULL;
 
 	if (!musl)

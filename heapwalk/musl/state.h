@@ -117,8 +117,6 @@ static inline struct plumber_error *musl_report_metadata(struct musl *musl, uint
 }
 
 /* locate.c */
-/* The module that would have musl in it, if the program used musl. NULL if there is none. */
-const struct module *musl_likely_module(const struct plumber_target *target);
 /* Sets `context` if there is one. */
 struct plumber_error *musl_find_context(struct musl *musl);
 /* Whether the module has mallocng's table of size classes, though its context is still blank. */

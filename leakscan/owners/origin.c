@@ -88,6 +88,10 @@ static struct plumber_error *locate_tls(struct plumber_scan *scan, uint64_t addr
 	const struct stack *stack = &scan->stacks.items[site->thread - 1];
 	struct origins *origins = scan->origins;
 
+	if (range_has(stack->key_values, address)) {
+		site->start = stack->key_values.start;
+		return NULL;
+	}
 	site->start = address < stack->descriptor ? stack->tls.start : stack->descriptor;
 	if (address >= stack->descriptor)
 		return NULL;

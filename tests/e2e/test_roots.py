@@ -8,6 +8,7 @@ from pathlib import Path
 import harness
 from harness import LEAKED, MAYBE_LEAKED
 
+ON_MUSL = harness.ALLOCATOR == "musl"
 KINDS = ("static", "stack", "register", "tls", "mapping", "kernel")
 
 
@@ -125,7 +126,8 @@ class Libraries(RootCase):
         self.check_library("static", "library-bss")
 
     def test_dlopened_tls_of_a_thread(self):
-        self.check_library("tls", "library-tls", "thread")
+        # musl makes room for it in the block that describes the library.
+        self.check_library(None if ON_MUSL else "tls", "library-tls", "thread")
 
     def test_dlopened_tls_of_the_main_thread(self):
         # Its DTV is in the dynamic loader's own memory, which may be of any kind.
@@ -165,6 +167,7 @@ class OtherStacks(RootCase):
                 with harness.Target(harness.build("stacks.c"), how, place, who) as target:
                     self.assert_root(target, "stack" if place == "carved" else None)
 
+    @unittest.skipIf(ON_MUSL, "musl has no swapcontext")
     def test_ucontext(self):
         self.check_move("ucontext")
 

@@ -33,12 +33,14 @@ static void on_other_stack(void)
 
 static void move_by_ucontext(void *stack)
 {
+#ifdef __GLIBC__
 	static ucontext_t from, to;
 
 	REQUIRE(getcontext(&to) == 0);
 	to.uc_stack = (stack_t){ .ss_sp = stack, .ss_size = STACK_SIZE };
 	makecontext(&to, on_other_stack, 0);
 	REQUIRE(swapcontext(&from, &to) == 0);
+#endif
 }
 
 /* As a fiber library does: the new stack's frames end in a null return address. */
