@@ -13,7 +13,7 @@ static const struct rival {
 	{ "jemalloc", NULL, "je_mallctl" },
 	{ "jemalloc", NULL, "_rjem_mallctl" },
 	{ "tcmalloc", "libtcmalloc", "tc_malloc" },
-	{ "tcmalloc", NULL, "TCMallocInternalMalloc" },
+	{ "Google's TCMalloc", NULL, "TCMallocInternalMalloc" },
 	{ "mimalloc", "libmimalloc", "mi_malloc" },
 	{ "musl", "ld-musl", "__dls3" },
 	{ "TBB's malloc", "libtbbmalloc_proxy", "__TBB_malloc_proxy" },
@@ -32,6 +32,7 @@ static const struct message {
 } messages[] = {
 	{ "jemalloc", "<jemalloc>: ", "Malformed conf string\n" },
 	{ "tcmalloc", "Attempt to get the size of ", "an invalid pointer" },
+	{ "Google's TCMalloc", "BORG_DISABLE_", "EXPERIMENTS" },
 	{ "mimalloc", "mimalloc: ", "warning: " },
 };
 

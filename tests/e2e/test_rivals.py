@@ -25,6 +25,7 @@ class InsideTheExecutable(harness.TestCase):
     def test_stripped(self):
         for name, message in (("jemalloc", r"<jemalloc>: Malformed conf string\n"),
                               ("tcmalloc", "Attempt to get the size of an invalid pointer"),
+                              ("Google's TCMalloc", "BORG_DISABLE_EXPERIMENTS"),
                               ("mimalloc", "mimalloc: warning: ")):
             with self.subTest(name):
                 self.assert_noticed(name, self.scan("-s", f'-DMESSAGE="{message}"'))
