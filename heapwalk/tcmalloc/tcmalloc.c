@@ -64,15 +64,28 @@ static struct plumber_error *study(struct tcmalloc *tcmalloc)
 	return NULL;
 }
 
+/* Code refers to a table by its start. In all of a large one, chance would find references too. */
+static struct range around(uint64_t address)
+{
+	return (struct range){ address, address + sizeof(struct central_list) };
+}
+
 static struct plumber_error *find_code(struct tcmalloc *tcmalloc, const struct module *module)
 {
 	const struct tables *tables = &tcmalloc->tables;
-	const struct range globals[] = { tables->central, tables->size_map, tables->page_heap };
-	/* Before 2.17 the entry points have a section of their own, far from the rest. */
+	const struct range globals[] = {
+		tables->size_map,
+		around(tables->central.start),
+		around(tables->page_heap.start),
+		around(tables->root),
+		around(tables->totals),
+	};
+	/* Until 2.17 the entry points have a section of their own, far from the rest. */
 	const struct code_clues clues = { .globals = globals,
 					  .global_count = ARRAY_SIZE(globals),
 					  .largest_gap = LARGEST_GAP,
-					  .margin = MARGIN };
+					  .margin = MARGIN,
+					  .scattered = true };
 
 	return busy_find_code(&tcmalloc->slabs.busy, module->range,
 			      is_library(module) ? NULL : &clues);

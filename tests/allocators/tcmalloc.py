@@ -4,10 +4,15 @@ import functools
 import re
 
 from allocators import Build, Setup
-from libcs import Debian, Libc, cached, conda_create
+from libcs import Debian, Libc, cached, conda_create, run
 
 # For a build whose layout another has been tested with in full.
-QUICK = ("test_property.Live", "test_tcmalloc.Caches")
+QUICK = ("test_property.Live", "test_tcmalloc.Heap")
+SOURCES = """tcmalloc.cc common.cc internal_logging.cc system-alloc.cc memfs_malloc.cc span.cc
+    central_freelist.cc page_heap.cc sampler.cc stack_trace_table.cc static_vars.cc symbolize.cc
+    thread_cache.cc malloc_hook.cc malloc_extension.cc maybe_threads.cc base/spinlock.cc
+    base/spinlock_internal.cc base/sysinfo.cc base/logging.cc base/dynamic_annotations.c
+    base/atomicops-internals-x86.cc"""
 
 
 def debian(cache, suite):
@@ -57,6 +62,45 @@ def static(linkage, cache):
                                    str(directory / "libtcmalloc_minimal.a"), "-lstdc++", "-lm"])
 
 
+def beside_glibc(cache):
+    """A copy that the program calls by name, because it overrides nothing."""
+    directory, version = debian(cache, "bookworm")
+
+    def localise(output):
+        overrides = ("malloc free calloc realloc cfree memalign posix_memalign aligned_alloc "
+                     "valloc pvalloc mallopt mallinfo malloc_stats malloc_usable_size __libc_* "
+                     "__posix_memalign _Zn[wa]* _Zd[la]*")
+        run("objcopy", "--wildcard", *(f"--localize-symbol={name}" for name in overrides.split()),
+            directory / "libtcmalloc_minimal.a", output / "beside.a")
+
+    archive = cached(cache / "tcmalloc-beside", localise) / "beside.a"
+    return Setup(version, ["-DBESIDE_GLIBC"], ["-s", str(archive), "-lstdc++", "-lm"])
+
+
+def compiled(name, definitions, cache):
+    """Debian 12's source, with options that no distribution's package has."""
+    def configure(directory):
+        run(*Debian("bookworm").apt(cache), "source", "--download-only", "google-perftools",
+            cwd=directory)
+        run("tar", "--extract", "--strip-components=1", "--file", *directory.glob("*.orig.tar.*"),
+            cwd=directory)
+        run("sh", "configure", "--enable-minimal", cwd=directory)
+
+    source = cached(cache / "tcmalloc-source", configure) / "src"
+
+    def compile_library(directory):
+        run("g++", "-shared", "-fPIC", "-O1", "-s", "-w", "-fno-builtin", "-pthread", "-DNDEBUG",
+            "-DNO_TCMALLOC_SAMPLES", "-DNO_HEAP_CHECK", *definitions, "-I.", *SOURCES.split(),
+            "-o", directory / "libtcmalloc_minimal.so", cwd=source)
+
+    directory = cached(cache / f"tcmalloc-{name}", compile_library)
+    return Setup("2.10", ldflags=linking(directory, "tcmalloc_minimal"))
+
+
+def tuned(name, *definitions, patterns=QUICK):
+    return build(name, compiled, name, definitions, patterns=patterns)
+
+
 def build(name, fetch, *arguments, patterns=()):
     return Build("tcmalloc", name, functools.partial(fetch, *arguments), patterns)
 
@@ -66,6 +110,10 @@ BUILDS = [
     build("bookworm-full", linked, debian, "bookworm", "tcmalloc"),
     build("bookworm-archive", static, []),
     build("bookworm-static", static, ["-static-pie"], patterns=QUICK),
+    build("bookworm-beside", beside_glibc, patterns=["test_tcmalloc.BesideGlibc"]),
+    tuned("32k-pages", "-DTCMALLOC_PAGE_SIZE_SHIFT=15"),
+    tuned("64k-pages", "-DTCMALLOC_PAGE_SIZE_SHIFT=16", "-DTCMALLOC_ALIGN_8BYTES"),
+    tuned("small-but-slow", "-DTCMALLOC_SMALL_BUT_SLOW", patterns=["test_tcmalloc.SmallButSlow"]),
     build("bullseye", linked, debian, "bullseye", "tcmalloc_minimal", patterns=QUICK),
     build("trixie-full", on_its_glibc, "trixie", "tcmalloc", patterns=QUICK),
     build("sid", on_its_glibc, "sid", "tcmalloc_minimal", patterns=QUICK),
