@@ -1,5 +1,5 @@
 /* The arenas, and the regions that their own lists lead to. */
-#include "heapwalk/glibc/glibc.h"
+#include "heapwalk/glibc/chain.h"
 
 #define ARENA_LIMIT 65536
 #define HEAPS_LIMIT (1 << 20)
@@ -105,6 +105,55 @@ static struct plumber_error *add_top_region(struct glibc *glibc, uint64_t first,
 	return add_chunk_region(glibc, first, arena->top, tag);
 }
 
+/* Adds the stretches of chunks in `room`. Each ends in fenceposts, or else at the top. */
+static struct plumber_error *survey_stretches(struct glibc *glibc, struct range room, uint64_t top,
+					      uint64_t *reached)
+{
+	const struct chain_rules rules = { .last = top,
+					   .limit = min_u64(room.end - CHUNK_HEADER, top),
+					   .region_tag = REGION_MAIN_ARENA,
+					   .fresh = true };
+
+	for (uint64_t at = align_up(room.start, CHUNK_ALIGNMENT); at <= rules.limit;) {
+		const struct chain chain = chain_search(glibc, at, &rules);
+
+		if (chain.longest_rejected >= SUSPICIOUS_CHAIN)
+			glibc->partial = true;
+		if (!chain.first)
+			break;
+		at = chain.last + CHUNK_HEADER;
+		*reached = chain.last;
+		TRY(ranges_add(&glibc->heap->owned, (struct range){ chain.first, at }));
+		TRY(add_chunk_region(glibc, chain.first, chain.last, REGION_MAIN_ARENA));
+	}
+	return NULL;
+}
+
+/* Another allocator has moved the break too, so the walk cannot take its memory for a gap. */
+static struct plumber_error *survey_shared_break(struct glibc *glibc, struct range memory,
+						 uint64_t top)
+{
+	const bool was_partial = glibc->partial;
+	AUTO_VEC range_vec rooms = { 0 };
+	uint64_t reached = 0;
+
+	TRY(ranges_add(&rooms, memory));
+	TRY(ranges_subtract(&rooms, &glibc->heap->owned));
+	vec_for_each(room, &rooms)
+		TRY(survey_stretches(glibc, *room, top, &reached));
+	TRY(vec_push(&glibc->tops, (struct range){ top, memory.end }));
+	TRY(ranges_add(&glibc->heap->owned, (struct range){ top, memory.end }));
+
+	const struct region *first = glibc->heap->cells.regions.items;
+	if (reached == top && glibc->partial == was_partial && first &&
+	    region_with_header(first).start == align_up(memory.start, CHUNK_ALIGNMENT))
+		return NULL;
+	glibc->partial = true;
+	return warning_add(glibc->heap->warnings, "heap_unaccounted", IMPACT_INCOMPLETE, 0,
+			   "glibc's heap alternates with another allocator's and could not be "
+			   "followed throughout, so some blocks were not checked");
+}
+
 static struct plumber_error *survey_main_heap(struct glibc *glibc, const struct arena *arena)
 {
 	const uint64_t base = glibc->tuning.sbrk_base;
@@ -115,6 +164,9 @@ static struct plumber_error *survey_main_heap(struct glibc *glibc, const struct 
 		return NULL;
 	if (!holds_top(memory, first, arena->top) || !is_heap_memory(glibc, first, arena->top))
 		return report_unaccounted(glibc, "its main arena", arena->system_mem, 0);
+	ranges_normalise(&glibc->heap->owned);
+	if (ranges_overlap_size(&glibc->heap->owned, memory))
+		return survey_shared_break(glibc, memory, arena->top);
 	TRY(ranges_add(&glibc->heap->owned, memory));
 	return add_top_region(glibc, first, arena, memory.end, REGION_MAIN_ARENA);
 }

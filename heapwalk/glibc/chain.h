@@ -3,6 +3,9 @@
 
 #include "heapwalk/glibc/glibc.h"
 
+/* So many chunks in a row are no accident, even if they lead nowhere. */
+#define SUSPICIOUS_CHAIN 16
+
 /* Whether a tag could head a chunk that ends within `room` bytes. */
 static inline bool tag_fits(uint64_t tag, uint64_t room, uint64_t forbidden_flags)
 {

@@ -15,7 +15,6 @@
 /* How many chunks in a row show that the walk is on track again. */
 #define CHAIN_AFTER_DAMAGE 32
 #define CHAIN_AFTER_GAP 4096
-#define SUSPICIOUS_CHAIN 16
 
 static bool is_mmapped(const struct region *region)
 {
