@@ -11,8 +11,14 @@ QUICK = ("test_property.Live", "test_tcmalloc.Heap")
 SOURCES = """tcmalloc.cc common.cc internal_logging.cc system-alloc.cc memfs_malloc.cc span.cc
     central_freelist.cc page_heap.cc sampler.cc stack_trace_table.cc static_vars.cc symbolize.cc
     thread_cache.cc malloc_hook.cc malloc_extension.cc maybe_threads.cc base/spinlock.cc
-    base/spinlock_internal.cc base/sysinfo.cc base/logging.cc base/dynamic_annotations.c
-    base/atomicops-internals-x86.cc"""
+    base/spinlock_internal.cc base/sysinfo.cc base/logging.cc base/atomicops-internals-x86.cc
+    -x c base/dynamic_annotations.c"""
+# What its configure script would find. The source comes without that script.
+FEATURES = """MMAP SBRK FORK TLS PTHREAD STDINT_H INTTYPES_H UNISTD_H MALLOC_H FEATURES_H FCNTL_H
+    SYS_TYPES_H SYS_SYSCALL_H SYS_CDEFS_H SCHED_H STRUCT_MALLINFO GETEUID __ATTRIBUTE__"""
+SETTINGS = """#define PERFTOOLS_DLL_DECL
+#define GPERFTOOLS_CONFIG_H_
+"""
 
 
 def debian(cache, suite):
@@ -84,13 +90,15 @@ def compiled(name, definitions, cache):
             cwd=directory)
         run("tar", "--extract", "--strip-components=1", "--file", *directory.glob("*.orig.tar.*"),
             cwd=directory)
-        run("sh", "configure", "--enable-minimal", cwd=directory)
+        (directory / "src" / "config.h").write_text(
+            "".join(f"#define HAVE_{feature} 1\n" for feature in FEATURES.split()) + SETTINGS)
 
     source = cached(cache / "tcmalloc-source", configure) / "src"
+    headers = debian(cache, "bookworm")[0].parents[1] / "include"
 
     def compile_library(directory):
         run("g++", "-shared", "-fPIC", "-O1", "-s", "-w", "-fno-builtin", "-pthread", "-DNDEBUG",
-            "-DNO_TCMALLOC_SAMPLES", "-DNO_HEAP_CHECK", *definitions, "-I.", *SOURCES.split(),
+            "-DNO_TCMALLOC_SAMPLES", "-DNO_HEAP_CHECK", *definitions, "-I.", f"-I{headers}", *SOURCES.split(),
             "-o", directory / "libtcmalloc_minimal.so", cwd=source)
 
     directory = cached(cache / f"tcmalloc-{name}", compile_library)

@@ -191,8 +191,15 @@ class Damage(TcmallocCase):
 @only_on("-beside")
 class BesideGlibc(TcmallocCase):
     def test_pointers_cross(self):
-        target = self.check("beside")
+        target = self.start_scene("beside")
+        target.live = self.assert_truth(target, status=1, exact=False)
+        harness.plumber("check", *target.source, status=0)
         report = self.assert_same(target, target.kernel_core())
+        # Here the placeholder that tcmalloc loses is one of glibc's blocks.
+        (extra,) = (f"{address:#x}" for address, block in target.live.items()
+                    if block.state == LEAKED and address not in target.blocks)
+        self.assertIn(("MallocExtension", [extra]),
+                      [(group["name"], group["examples"]) for group in report["groups"]])
         self.assertEqual(report["scan"]["allocators"], ["tcmalloc", "glibc"])
 
 

@@ -16,6 +16,7 @@ void HeapProfilerStart(const char *prefix) PROVIDED;
 
 enum {
 	BATCH = 600,
+	CHILD_SIZE = 600,
 	LARGE_BLOCKS = 40
 };
 
@@ -49,6 +50,14 @@ static void finish(void)
 	state_totals();
 }
 
+/* Start-up leaves the addresses of blocks that it freed in main()'s frame, and those above. */
+static void keep_first_blocks(void)
+{
+	for (size_t size = 8; size <= 16 * KIB; size += size / 16 + 8)
+		for (size_t i = 0; i < 8; i++)
+			keep(truth_clear(malloc(size)));
+}
+
 static void discard(void *block)
 {
 	truth_block("freed", block, TRUTH_GONE);
@@ -74,7 +83,7 @@ static void drain_batches(void)
 				continue;
 			}
 			if (i % 7 == 0)
-				block[1] = alloc_lost(600);
+				block[1] = alloc_lost(CHILD_SIZE);
 			discard(block);
 		}
 	}
@@ -129,6 +138,7 @@ static void caches(void)
 {
 	pthread_t thread;
 
+	keep_first_blocks();
 	truth_start_thread(filler);
 	truth_start_thread(drainer);
 	truth_scrub();
@@ -148,6 +158,7 @@ static void spans(void)
 {
 	hidden_ptr large[LARGE_BLOCKS];
 
+	keep_first_blocks();
 	fill_batches();
 	for (size_t size = 0; size < COUNT_OF(sizes); size++)
 		for (size_t i = 0; i < BATCH; i++)
@@ -162,7 +173,7 @@ static void spans(void)
 		} else if (i % 8 == 1) {
 			truth_block("lost", block, TRUTH_LEAKED);
 		} else {
-			block[1000] = alloc_lost(600);
+			block[1000] = alloc_lost(CHILD_SIZE);
 			discard(block);
 		}
 	}
@@ -187,7 +198,7 @@ static void **live_parent(void)
 {
 	void **parent = alloc_kept(VICTIM_SIZE);
 
-	parent[1] = truth_alloc("kept", 600, TRUTH_REACHED);
+	parent[1] = truth_alloc("kept", CHILD_SIZE, TRUTH_REACHED);
 	return parent;
 }
 
@@ -249,7 +260,7 @@ static void broken_span(void)
 	const uint64_t page = (uintptr_t)block / (8 * KIB);
 	uint64_t *record = (uint64_t *)sbrk(0) - 2;
 
-	block[MIB / 16] = truth_alloc("kept", 600, TRUTH_REACHED);
+	block[MIB / 16] = truth_alloc("kept", CHILD_SIZE, TRUTH_REACHED);
 	truth_block("bad_metadata", block, TRUTH_GONE);
 	while (record[0] != page || record[1] != MIB / (8 * KIB))
 		record--;
