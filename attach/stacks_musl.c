@@ -149,7 +149,7 @@ static bool find_descriptor(struct plumber_target *target, struct range range,
 		       descriptor);
 }
 
-/* gcore leaves guards out, but the bottom of a stack has rarely been written to. */
+/* gcore calls a guard readable, or leaves it out. The bottom of a stack is seldom written. */
 static bool may_start_with_stack(struct plumber_target *target, const struct mapping *mapping)
 {
 	const struct mapping *below = mappings_find(&target->mappings, mapping->range.start - 1);
@@ -158,7 +158,7 @@ static bool may_start_with_stack(struct plumber_target *target, const struct map
 	if (!mapping_is_anonymous(mapping) || !(mapping->flags & MAPPING_WRITE))
 		return false;
 	if (below)
-		return !(below->flags & MAPPING_READ);
+		return mapping_is_anonymous(below) && !(below->flags & MAPPING_WRITE);
 	return !target->ops->hold &&
 	       target_read_all(target, mapping->range.start, &first_word, WORD) && !first_word;
 }

@@ -11,8 +11,7 @@ static const struct {
 	[DAMAGE_BAD_FASTBIN_LINK] = { "bad_fastbin_link",
 				      "its link in a fastbin is poisoned, "
 				      "probably by a write after it was freed" },
-	[DAMAGE_DOUBLE_FREE] = { "double_free",
-				 "it is on the free lists twice, so it was freed twice" },
+	[DAMAGE_DOUBLE_FREE] = { "double_free", "it was freed twice" },
 	[DAMAGE_BAD_FREE_LINK] = { "bad_free_link", "its link in a list of free blocks is broken, "
 						    "probably by a write after it was freed" },
 	[DAMAGE_BAD_COUNT] = { "bad_count",

@@ -1,5 +1,7 @@
 #include "heapwalk/rivals.h"
 
+#include <elf.h>
+
 #include "attach/base/bits.h"
 #include "attach/linkage.h"
 #include "heapwalk/allocator.h"
@@ -146,6 +148,23 @@ static struct plumber_error *check_module(struct heap *heap, const struct module
 		rival ?: "a malloc of its own", module->path);
 }
 
+/* musl links a bump allocator into a static program that never calls free(). */
+static struct plumber_error *refuse_static_musl(struct plumber_target *target)
+{
+	static const struct message unknown_error = { "musl", "No error ", "information" };
+	const struct module *program = target_main_module(target);
+	char text[64];
+
+	snprintf(text, sizeof(text), "%s%s", unknown_error.start, unknown_error.end);
+	if (!program || target_auxv(target, AT_BASE) ||
+	    !linkage_find_strings(target, program, &(const char *){ text }, 1))
+		return NULL;
+	return error_new(ERROR_UNSUPPORTED_ALLOCATOR,
+			 "the program has musl in it (%s), but not the malloc of musl 1.2.1 and "
+			 "later: it is older, or never frees, or has an allocator of its own",
+			 program->path);
+}
+
 struct plumber_error *rivals_check(struct heap *heap)
 {
 	bool ours_in_use = false;
@@ -154,5 +173,5 @@ struct plumber_error *rivals_check(struct heap *heap)
 		ours_in_use |= !walker->allocator->is_dormant(walker->state);
 	vec_for_each(module, &heap->target->modules)
 		TRY(check_module(heap, module, ours_in_use));
-	return NULL;
+	return heap->walkers.count ? NULL : refuse_static_musl(heap->target);
 }

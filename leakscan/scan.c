@@ -104,7 +104,8 @@ static struct plumber_error *blame_truncation(const struct plumber_target *targe
 					      struct plumber_error *error)
 {
 	if (!error ||
-	    (error->code != ERROR_UNKNOWN_ALLOCATOR && error->code != ERROR_UNKNOWN_LAYOUT))
+	    (error->code != ERROR_UNKNOWN_ALLOCATOR && error->code != ERROR_UNKNOWN_LAYOUT &&
+	     error->code != ERROR_UNSUPPORTED_ALLOCATOR))
 		return error;
 	vec_for_each(warning, &target->warnings) {
 		if (strcmp(warning->public.code, "core_truncated") == 0) {

@@ -82,7 +82,7 @@ static void print_damage(const struct job *job, const struct damage *damage)
 
 	print_styled(out, job->color, RED, damage_name(damage->kind));
 	fprintf(out, " at 0x%016" PRIx64 ": %s\n", damage->address, damage_meaning(damage->kind));
-	if (!range_empty(damage->culprit))
+	if (!range_empty(damage->culprit) && damage->culprit.start != damage->address)
 		fprintf(out,
 			"    # the likely culprit is the block before it: %" PRIu64
 			" bytes at 0x%016" PRIx64 "\n",

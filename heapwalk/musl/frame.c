@@ -4,6 +4,7 @@
 /* What the offset in a tag can span. */
 #define NEAR (UNIT << 16)
 #define LARGEST_ALIGNMENT (16 * GIB)
+#define DESCRIPTOR_SIZE 200
 
 void frame_read_outside(const struct musl *musl, uint64_t address, void *buffer, size_t size)
 {
@@ -40,6 +41,32 @@ struct framing frame_find_large(const struct musl *musl, const struct slot *slot
 			return frame_measure(musl, (struct range){ block, slot->range.end },
 					     tag_before(musl, block));
 	return frame_find(musl, slot);
+}
+
+/* It starts with a count of modules and a pointer to the TLS of the first, which is further on. */
+bool frame_holds_thread(const struct musl *musl, struct range block)
+{
+	uint64_t words[2];
+
+	if (range_size(block) < DESCRIPTOR_SIZE + sizeof(words))
+		return false;
+	frame_read(musl, block.start, words, sizeof(words));
+	if (words[0] - 1 >= range_size(block) / WORD || !range_has(block, words[1]))
+		return false;
+	for (uint64_t alignment = WORD; alignment <= range_size(block); alignment *= 2) {
+		const uint64_t descriptor = align_down(block.end - DESCRIPTOR_SIZE, alignment);
+
+		frame_read(musl, descriptor, words, WORD);
+		if (words[0] == descriptor && descriptor > block.start)
+			return true;
+	}
+	return false;
+}
+
+struct range frame_at_most(struct framing frame, const struct slot *slot)
+{
+	return frame.state == FRAME_OVERRUN ? (struct range){ frame.block.start, slot->range.end }
+					    : slot->range;
 }
 
 struct plumber_error *frame_report(struct musl *musl, struct framing frame, struct range culprit)

@@ -79,11 +79,26 @@ static inline struct framing frame_find(const struct musl *musl, const struct sl
 	if (unlikely(tag.slot != slot->index || tag.after > AFTER_IN_FOOTER ||
 		     tag.offset * UNIT != room.start - slot->first ||
 		     (tag.is_far && (room.start != slot->range.start || !slot->index))))
-		return (struct framing){ slot->range, FRAME_BAD_TAG };
+		return (struct framing){ room, FRAME_BAD_TAG };
 	return frame_measure(musl, room, tag);
 }
 
 /* The same for a group of CLASS_LARGE, whose block may be further in than a tag can say. */
 struct framing frame_find_large(const struct musl *musl, const struct slot *slot);
+/* Whether the loader allocated this block for the TLS and the descriptor of the first thread. */
+bool frame_holds_thread(const struct musl *musl, struct range block);
+/* All that may be the block of a frame that is not sound. */
+struct range frame_at_most(struct framing frame, const struct slot *slot);
 /* Reports what is wrong with a frame. `culprit` is a block that has run into it, or empty. */
 struct plumber_error *frame_report(struct musl *musl, struct framing frame, struct range culprit);
+
+/* musl keeps no pointer to the TLS of a first thread that is gone, but that is not the program's.
+ */
+static inline enum cell_kind frame_kind(const struct musl *musl, struct framing frame, bool in_hand)
+{
+	if (unlikely(frame.state != FRAME_SOUND || in_hand))
+		return CELL_UNSURE;
+	return unlikely(musl->first_thread_gone) && frame_holds_thread(musl, frame.block)
+		       ? CELL_FOREIGN
+		       : CELL_USED;
+}

@@ -59,6 +59,23 @@ struct plumber_error *musl_find_context(struct musl *musl)
 	return NULL;
 }
 
+/* The secret comes from the kernel's random bytes, and the first area follows a guard page. */
+struct plumber_error *musl_confirm_dormant(const struct musl *musl)
+{
+	struct plumber_target *target = musl->target;
+	uint64_t secret, word;
+
+	if (!target_read_all(target, target_auxv(target, AT_RANDOM) + WORD, &secret, WORD) ||
+	    !secret)
+		return NULL;
+	vec_for_each(mapping, &target->mappings)
+		if (mapping_is_anonymous(mapping) &&
+		    ranges_have(&target->content.written, mapping->range.start) &&
+		    target_read_all(target, mapping->range.start, &word, WORD) && word == secret)
+			return musl_refuse("its context cannot be found");
+	return NULL;
+}
+
 static bool has_classes(struct plumber_target *target, struct range range, uint8_t *buffer)
 {
 	for (uint64_t at = range.start; at < range.end; at += SEARCH_STEP) {

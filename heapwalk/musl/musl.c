@@ -5,9 +5,10 @@
 
 #include "heapwalk/musl/state.h"
 
-/* Its functions are short, and a static link may scatter them. */
+/* A static link scatters its functions. realloc() goes on longest after its last reference. */
 #define LARGEST_GAP (2 * KIB)
-#define MARGIN KIB
+#define MARGIN 1152
+#define FREED_MARK 0xff /* in the second byte of a tag */
 
 static void musl_free(void *state)
 {
@@ -79,6 +80,18 @@ static bool is_busy(const void *state, const struct thread *thread, unsigned rou
 	return busy_thread(&((const struct musl *)state)->busy, thread, round);
 }
 
+static bool has_first_thread(const struct plumber_target *target, const stack_vec *stacks)
+{
+	vec_for_each(stack, stacks) {
+		const struct mapping *mapping =
+			mappings_find(&target->mappings, stack->range.start);
+
+		if (mapping && (mapping->flags & MAPPING_MAIN_STACK))
+			return true;
+	}
+	return false;
+}
+
 static struct plumber_error *survey(void *state, const stack_vec *stacks)
 {
 	struct musl *musl = state;
@@ -86,13 +99,37 @@ static struct plumber_error *survey(void *state, const stack_vec *stacks)
 	if (!musl->context) {
 		TRY(musl_find_context(musl));
 		if (!musl->context)
-			return NULL;
+			return musl_confirm_dormant(musl);
 		TRY(find_code(musl));
 	}
+	musl->first_thread_gone = !has_first_thread(musl->target, stacks);
 	TRY(busy_survey(&musl->busy));
 	vec_sort(&musl->busy.in_flight, compare_keys);
 	TRY(musl_read_groups(musl));
 	return musl_add_regions(musl);
+}
+
+/* A group that has lost its last block is a free slot itself, so this may be anywhere in one. */
+static bool was_freed(const struct musl *musl, uint64_t block)
+{
+	struct cell cell;
+	uint8_t mark;
+
+	return block % UNIT == 0 && cells_find(&musl->heap->cells, block, &cell) &&
+	       musl->heap->cells.kinds[cell.number] == CELL_FREE &&
+	       peek(musl->heap, block - TAG_SIZE + 1, &mark, sizeof(mark)) && mark == FREED_MARK;
+}
+
+/* free() crashes on a free block before it changes anything, so only its argument tells. */
+static struct plumber_error *explain_crashes(struct musl *musl)
+{
+	vec_for_each(thread, &musl->target->threads)
+		if (thread->crashed && ranges_have(&musl->busy.code, thread->registers.rip) &&
+		    was_freed(musl, thread->registers.rdi))
+			TRY(damage_add(&musl->heap->damage,
+				       (struct damage){ .address = thread->registers.rdi,
+							.kind = DAMAGE_DOUBLE_FREE }));
+	return NULL;
 }
 
 static struct plumber_error *finish(void *state)
@@ -100,6 +137,7 @@ static struct plumber_error *finish(void *state)
 	struct musl *musl = state;
 
 	reserve_free(&musl->groups_memory);
+	TRY(explain_crashes(musl));
 	return busy_warn(&musl->busy);
 }
 

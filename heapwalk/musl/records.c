@@ -182,10 +182,7 @@ struct plumber_error *musl_read_groups(struct musl *musl)
 
 	if (reading.unsound > 1 &&
 	    reading.unsound * UNSOUND_SHARE > reading.unsound + musl->group_count)
-		return error_new(
-			ERROR_UNSUPPORTED_ALLOCATOR,
-			"the program allocates with musl, but most of its records make no "
-			"sense, so they are destroyed or of a version that plumber cannot read");
+		return musl_refuse("most of its records make no sense");
 	if (!reading.unsound && memcmp(reading.slots_by_class, reading.context.slots_by_class,
 				       sizeof(reading.slots_by_class)) != 0)
 		TRY(musl_report_metadata(musl, musl->context));

@@ -14,7 +14,7 @@ static struct plumber_error *add_large_block(struct musl *musl, const struct gro
 
 	if (frame.state != FRAME_SOUND) {
 		TRY(frame_report(musl, frame, (struct range){ 0 }));
-		frame.block.end = slot.range.end;
+		frame.block = frame_at_most(frame, &slot);
 	}
 	TRY(vec_push(&musl->heap->cells.regions,
 		     (struct region){
@@ -24,10 +24,9 @@ static struct plumber_error *add_large_block(struct musl *musl, const struct gro
 			     .tag = (uint32_t)musl->large_blocks.count,
 		     }));
 
-	const bool sure = frame.state == FRAME_SOUND && !group_in_hand(musl, group) &&
-			  !musl_in_hand(musl, group_range(group));
+	const bool in_hand = group_in_hand(musl, group) || musl_in_hand(musl, group_range(group));
 	return vec_push(&musl->large_blocks,
-			(struct large_block){ frame.block.end, sure ? CELL_USED : CELL_UNSURE });
+			(struct large_block){ frame.block.end, frame_kind(musl, frame, in_hand) });
 }
 
 static struct plumber_error *add_to_region(struct musl *musl, const struct group *group)

@@ -5,8 +5,8 @@
 #include "heapwalk/busy.h"
 #include "heapwalk/musl/layout.h"
 
-/* Each level of groups has slots at least twice the size of the next, and none is over 2 KiB. */
-#define NESTING_LIMIT 8
+/* A group in a slot has at least two slots itself, and is no larger than 2 KiB. */
+#define NESTING_LIMIT 9
 
 enum group_home {
 	HOME_MAPPING,
@@ -29,8 +29,8 @@ struct framing {
 	struct range block;
 	enum {
 		FRAME_SOUND,
-		FRAME_OVERRUN, /* the block may be shorter than it seems */
-		FRAME_BAD_TAG, /* the block is somewhere in that range */
+		FRAME_OVERRUN, /* if that reached the footer, the block seems to fill its slot */
+		FRAME_BAD_TAG, /* the block may be anywhere in its slot */
 	} state;
 };
 
@@ -65,6 +65,7 @@ struct musl {
 	struct range module;
 	uint64_t context; /* 0 until the first block has been asked for */
 	struct busy busy;
+	bool first_thread_gone;
 
 	u64_vec areas;
 	struct reserve groups_memory;
@@ -116,11 +117,21 @@ static inline struct plumber_error *musl_report_metadata(struct musl *musl, uint
 		&musl->busy, (struct damage){ .address = address, .kind = DAMAGE_BAD_METADATA });
 }
 
+static inline struct plumber_error *musl_refuse(const char *reason)
+{
+	return error_new(ERROR_UNSUPPORTED_ALLOCATOR,
+			 "the program allocates with musl, but %s, so malloc's bookkeeping is "
+			 "destroyed or of a version that plumber cannot read",
+			 reason);
+}
+
 /* locate.c */
 /* Sets `context` if there is one. */
 struct plumber_error *musl_find_context(struct musl *musl);
 /* Whether the module has mallocng's table of size classes, though its context is still blank. */
 struct plumber_error *musl_is_dormant(const struct musl *musl, bool *found);
+/* Fails if there is a heap after all, lest a scan of none of it find no leaks. */
+struct plumber_error *musl_confirm_dormant(const struct musl *musl);
 
 /* records.c */
 /* Lists the groups in address order, and claims the context and the areas. */

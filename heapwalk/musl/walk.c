@@ -41,7 +41,7 @@ static inline void close_cell(struct musl *musl, uint64_t end)
 	}
 	walk->region->slack[latest] = (uint8_t)slack;
 	drop_pointers(walk,
-		      cells->kinds[latest] > CELL_UNSURE ? walk->latest.start : walk->latest.end,
+		      cells->kinds[latest] == CELL_FREE ? walk->latest.start : walk->latest.end,
 		      end);
 }
 
@@ -72,7 +72,7 @@ static struct plumber_error *add_damaged_block(struct musl *musl, const struct s
 
 	if (frame.state == FRAME_OVERRUN)
 		walk->overrun = frame.block;
-	add_cell(musl, (struct range){ frame.block.start, slot->range.end }, CELL_UNSURE);
+	add_cell(musl, frame_at_most(frame, slot), CELL_UNSURE);
 	return frame_report(musl, frame, follows_culprit ? culprit : (struct range){ 0 });
 }
 
@@ -84,8 +84,9 @@ static inline struct plumber_error *add_block(struct musl *musl, const struct sl
 	if (unlikely(frame.state != FRAME_SOUND))
 		return add_damaged_block(musl, slot, frame);
 
-	const bool sure = !in_hand && !musl_in_hand(musl, slot->range);
-	note_traits(musl, add_cell(musl, frame.block, sure ? CELL_USED : CELL_UNSURE), frame.block);
+	const enum cell_kind kind =
+		frame_kind(musl, frame, in_hand || musl_in_hand(musl, slot->range));
+	note_traits(musl, add_cell(musl, frame.block, kind), frame.block);
 	return NULL;
 }
 
