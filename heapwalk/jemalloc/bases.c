@@ -1,12 +1,12 @@
 /*
- * The bases. Each has a list of blocks, aligned to huge pages, from which it cuts metadata. The
- * base itself is the first thing cut from its oldest block, and its arena mostly the second:
+ * The bases. Each has a list of blocks from which it cuts metadata. The base itself is the first
+ * thing cut from its oldest block, and but for the first base its arena is the second:
  *
  *     | size, next, record of the uncut rest | base | arena | ...
  */
 #include "heapwalk/jemalloc/jemalloc.h"
 
-#define BLOCK_ALIGNMENT (2 * MIB)
+#define HUGE_PAGE (2 * MIB)
 #define BLOCK_SIZE_LIMIT (64 * GIB)
 #define BLOCK_LIMIT 256 /* each is larger than the last */
 #define ARENA_REACH (16 * KIB)
@@ -21,10 +21,9 @@ struct block_header {
 /* `rest` and its size change one after the other, so their sum is not always the block's end. */
 static bool read_block(const struct jemalloc *jemalloc, uint64_t block, struct block_header *header)
 {
-	return block && block % BLOCK_ALIGNMENT == 0 &&
+	return block && block % PAGE == 0 &&
 	       peek(jemalloc->slabs.heap, block, header, sizeof(*header)) &&
-	       header->size - 1 < BLOCK_SIZE_LIMIT &&
-	       (header->size | header->next) % BLOCK_ALIGNMENT == 0 &&
+	       header->size - 1 < BLOCK_SIZE_LIMIT && header->size % HUGE_PAGE == 0 &&
 	       header->rest - block - 1 < header->size && header->rest_size < header->size &&
 	       (header->bits & RECORD_ARENA_MASK) == RECORD_ARENA_MASK;
 }
@@ -50,9 +49,17 @@ static uint64_t newest_block(const struct jemalloc *jemalloc, uint64_t address, 
 	    (uint32_t)words[0] != arena)
 		return 0;
 	for (size_t i = 1; i < BASE_WORDS; i++)
-		if (leads_to(jemalloc, words[i], align_down(address, BLOCK_ALIGNMENT)))
+		if (leads_to(jemalloc, words[i], align_down(address, PAGE)))
 			return words[i];
 	return 0;
+}
+
+/* From 5.1 blocks are aligned to huge pages, which spares nearly every pointer a closer look. */
+static bool may_be_base(uint64_t word)
+{
+	return word % RECORD_ALIGNMENT == 0 && word < ADDRESS_LIMIT &&
+	       (layout_page_shift(word % HUGE_PAGE) ||
+		UINT64_C(1) << layout_page_shift(word % PAGE) == PAGE);
 }
 
 struct first_search {
@@ -65,7 +72,7 @@ static struct plumber_error *consider_first(void *context, uint64_t address, uin
 	const struct first_search *search = context;
 
 	(void)address;
-	if (word % RECORD_ALIGNMENT || !layout_page_shift(word % BLOCK_ALIGNMENT))
+	if (!may_be_base(word))
 		return NULL;
 	vec_for_each(known, search->found)
 		if (*known == word)
@@ -99,11 +106,11 @@ static struct plumber_error *add_base(struct jemalloc *jemalloc, struct base bas
 static struct plumber_error *consider_arena(struct jemalloc *jemalloc, uint64_t address,
 					    uint64_t word)
 {
-	const uint64_t base =
-		align_down(word, BLOCK_ALIGNMENT) + jemalloc->first_base % BLOCK_ALIGNMENT;
+	const uint64_t base = align_down(word, word % HUGE_PAGE < ARENA_REACH ? HUGE_PAGE : PAGE) +
+			      jemalloc->first_base % PAGE;
 	uint32_t arena;
 
-	if (word % BLOCK_ALIGNMENT >= ARENA_REACH || !jemalloc->anchors.count ||
+	if (!jemalloc->anchors.count ||
 	    address - vec_last(&jemalloc->anchors)->address >= ARENA_LIMIT * WORD ||
 	    !peek(jemalloc->slabs.heap, base, &arena, sizeof(arena)) || arena >= ARENA_LIMIT ||
 	    address - arena * WORD != vec_last(&jemalloc->anchors)->address ||

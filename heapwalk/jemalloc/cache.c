@@ -7,6 +7,7 @@ struct split_bin {
 };
 
 #define LARGEST_CACHED (8 * MIB)
+#define OTHER_HALF_ARENA 5 /* the word that points to it */
 #define OTHER_HALF_WORDS 64
 #define OTHER_HALF_REACH PAGE
 
@@ -18,6 +19,7 @@ struct counted_bin {
 };
 
 #define COUNTED_BINS_OFFSET (2 * WORD)
+#define LINK_WORDS_LIMIT 9
 #define BIN_SIZE_LIMIT (64 * KIB)
 
 static bool read_at(const struct jemalloc *jemalloc, uint64_t address, void *buffer, size_t size)
@@ -48,32 +50,42 @@ static bool add_bin(struct cache *cache, struct bin bin)
 	return true;
 }
 
-/* The bin of a class that is not cached points elsewhere. */
+/* The bin of a class that is not cached points elsewhere. Releases differ in how many there are. */
 static void read_split_bins(const struct jemalloc *jemalloc, uint64_t address, uint64_t start,
 			    struct cache *cache)
 {
-	const unsigned count = layout_classes_below(&jemalloc->layout, LARGEST_CACHED + 1);
 	struct split_bin bins[BIN_LIMIT];
+	const size_t most = layout_classes_below(&jemalloc->layout, LARGEST_CACHED + 1);
+	const size_t size = target_read(jemalloc->target, address, bins, most * sizeof(*bins));
 
-	if (!read_at(jemalloc, address, bins, count * sizeof(*bins)))
-		return;
-	for (const struct split_bin *bin = bins; bin < bins + count; bin++) {
-		const uint64_t top = bin->top;
+	for (size_t i = 0; i < size / sizeof(*bins); i++) {
+		const uint64_t top = bins[i].top, full = top - (uint16_t)(top - bins[i].full);
 
-		if (!add_bin(cache, (struct bin){ start, top - (uint16_t)(top - bin->full), top,
-						  top + (uint16_t)(bin->end - top) }))
+		if (!add_bin(cache,
+			     (struct bin){ start, full, top, top + (uint16_t)(bins[i].end - top) }))
 			cache->bins[cache->bin_count++] =
 				(struct bin){ start, start, start, start };
-		start = cache->bins[cache->bin_count - 1].end;
+		else if (full == start)
+			cache->state.end = address + (i + 1) * sizeof(*bins);
+		start = cache->bins[i].end;
 	}
+}
+
+static struct range split_stack(const struct jemalloc *jemalloc, uint64_t address, bool alive)
+{
+	if (!alive)
+		return (struct range){ address, ADDRESS_LIMIT };
+	/* From 5.3.1, metadata_thp puts it there. */
+	if (ranges_have(&jemalloc->metadata, address))
+		return (struct range){ address, ranges_from(&jemalloc->metadata, address)->end };
+	return block_around(jemalloc, address);
 }
 
 /* The other half ends with the stack's address and the cache's. A marker starts the stack. */
 static bool read_split(const struct jemalloc *jemalloc, uint64_t address, struct cache *cache)
 {
-	const size_t arena = jemalloc->layout.release->cache_links / WORD;
 	uint64_t other, words[OTHER_HALF_WORDS];
-	size_t last = arena + 2;
+	size_t last = OTHER_HALF_ARENA + 2;
 
 	if (!read_at(jemalloc, address, &other, sizeof(other)))
 		return false;
@@ -83,18 +95,13 @@ static bool read_split(const struct jemalloc *jemalloc, uint64_t address, struct
 		last++;
 	if (last >= count)
 		return false;
-	cache->alive = words[arena];
-	cache->stack = block_around(jemalloc, words[last - 1]);
-	/* From 5.3.1, metadata_thp puts it among the metadata. */
-	if (ranges_have(&jemalloc->metadata, words[last - 1]))
-		cache->stack =
-			(struct range){ words[last - 1],
-					ranges_from(&jemalloc->metadata, words[last - 1])->end };
+	cache->alive = words[OTHER_HALF_ARENA];
+	if (cache->alive && !ranges_have(&jemalloc->metadata, words[OTHER_HALF_ARENA]))
+		return false;
+	cache->stack = split_stack(jemalloc, words[last - 1], cache->alive);
+	cache->state = (struct range){ other, address };
 	read_split_bins(jemalloc, address + WORD, words[last - 1] + WORD, cache);
-	cache->state = (struct range){ other, address + WORD +
-						      cache->bin_count * sizeof(struct split_bin) };
-	return cache->bin_count &&
-	       (!cache->alive || ranges_have(&jemalloc->metadata, words[arena]));
+	return cache->state.end > address;
 }
 
 static void read_counted_bins(const struct jemalloc *jemalloc, uint64_t address, unsigned limit,
@@ -114,31 +121,41 @@ static void read_counted_bins(const struct jemalloc *jemalloc, uint64_t address,
 	}
 }
 
+/* Each release has more links between the small bins and this. 0 once the cache is destroyed. */
+static uint64_t find_arena_field(const struct jemalloc *jemalloc, uint64_t links)
+{
+	uint64_t word;
+
+	for (uint64_t at = links; at <= links + LINK_WORDS_LIMIT * WORD; at += WORD)
+		if (read_at(jemalloc, at, &word, sizeof(word)) &&
+		    ranges_have(&jemalloc->metadata, word))
+			return at;
+	return 0;
+}
+
 static bool read_counted(const struct jemalloc *jemalloc, uint64_t address, struct cache *cache)
 {
-	const unsigned small = layout_classes_below(&jemalloc->layout,
-						    LARGE_PAGES * layout_page(&jemalloc->layout));
+	const struct layout *layout = &jemalloc->layout;
+	const unsigned small = layout_classes_below(layout, LARGE_PAGES * layout_page(layout));
 	const uint64_t bins = address + COUNTED_BINS_OFFSET;
-	const uint64_t arena_field =
-		bins + small * sizeof(struct counted_bin) + jemalloc->layout.release->cache_links;
+	struct counted_bin first;
+
+	if (!read_at(jemalloc, bins, &first, sizeof(first)))
+		return false;
+	cache->state = (struct range){ address, bins + small * sizeof(first) };
+
+	const uint64_t arena_field = find_arena_field(jemalloc, cache->state.end);
+	cache->alive = arena_field;
+	cache->stack = cache->alive ? block_around(jemalloc, first.end - WORD)
+				    : (struct range){ first.end - BIN_SIZE_LIMIT, ADDRESS_LIMIT };
+	read_counted_bins(jemalloc, bins, small, cache);
+	if (cache->bin_count < small || !cache->alive)
+		return cache->bin_count == small;
+
 	/* After the arena come a counter, and a byte for each small class. */
 	const uint64_t large_bins = align_up(arena_field + WORD + sizeof(uint32_t) + small, WORD);
-	struct counted_bin first;
-	uint64_t arena;
-
-	if (!read_at(jemalloc, bins, &first, sizeof(first)) ||
-	    !read_at(jemalloc, arena_field, &arena, sizeof(arena)) ||
-	    (arena && !ranges_have(&jemalloc->metadata, arena)))
-		return false;
-	cache->alive = arena;
-	cache->stack = arena ? block_around(jemalloc, first.end - WORD)
-			     : (struct range){ first.end - WORD, ADDRESS_LIMIT };
-	read_counted_bins(jemalloc, bins, small, cache);
-	if (cache->bin_count < small)
-		return false;
 	read_counted_bins(jemalloc, large_bins, BIN_LIMIT, cache);
-	cache->state = (struct range){ address, large_bins + (cache->bin_count - small) *
-								     sizeof(struct counted_bin) };
+	cache->state.end = large_bins + (cache->bin_count - small) * sizeof(first);
 	return true;
 }
 

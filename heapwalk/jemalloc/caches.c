@@ -4,6 +4,8 @@
 
 #define TLS_LIMIT (64 * MIB)
 #define TLS_MODULE_LIMIT 1024
+#define NEIGHBOURHOOD KIB /* within which a thread also caches leaves of the tree */
+#define MANY_BINS 16
 #define EXPLICIT_LIMIT 4094
 #define NEEDS_REMAKING 1 /* in the table, for an explicit cache that has been flushed */
 #define CACHED_LIMIT (1 << 26)
@@ -74,9 +76,27 @@ static struct plumber_error *learn_stack_shape(struct jemalloc *jemalloc, const 
 struct tls_search {
 	struct jemalloc *jemalloc;
 	const struct stack *stack;
-	uint64_t previous; /* the last word seen */
-	struct range found;
+	bool in_doubt;
+	uint64_t previous;  /* the last word seen */
+	struct range found; /* the last cache */
+	bool found_alive;
+	uint64_t last_bin; /* of the words that look like the bins of some other cache */
+	unsigned bins, most_bins;
 };
+
+/* Whatever its layout, a cache has many pointers into one block of the first arena, in order. */
+static void count_stray_bins(struct tls_search *search, uint64_t word)
+{
+	const struct slab_heap *slabs = &search->jemalloc->slabs;
+	const struct slab *slab = slabs_find(slabs, word);
+
+	if (!slab || !slab->slots || slab->arena)
+		return;
+	if (word <= search->last_bin || word - search->last_bin >= slab->stride)
+		search->bins = 0;
+	search->last_bin = word;
+	search->most_bins = (unsigned)max_u64(search->most_bins, ++search->bins);
+}
 
 static struct plumber_error *consider_tls(void *context, uint64_t address, uint64_t word)
 {
@@ -87,26 +107,27 @@ static struct plumber_error *consider_tls(void *context, uint64_t address, uint6
 	struct cache cache;
 
 	search->previous = word;
+	if (range_has(search->found, address))
+		return NULL;
 	/* The memory that a leaf maps may well start with a block. */
 	if (tree_has_leaf(jemalloc, key, word))
 		return ranges_add(owned, (struct range){ address - WORD, address });
 
 	const uint64_t start = cache_suggested_by(jemalloc, address, word);
-	if (!start || !range_empty(search->found) || !cache_read(jemalloc, start, &cache))
+	if (!start || !cache_read(jemalloc, start, &cache)) {
+		count_stray_bins(search, word);
 		return NULL;
+	}
 	search->found = cache.state;
-
-	/* Nothing tells what a thread was doing when a fork left it behind. */
-	const bool in_doubt = !search->stack->thread ||
-			      busy_has_thread(&jemalloc->slabs.busy, search->stack->descriptor);
+	search->found_alive = cache.alive;
 	/* One that is being made or destroyed has only these pointers to its stack. */
-	if (cache.alive || !in_doubt)
+	if (cache.alive || !search->in_doubt)
 		TRY(ranges_add(owned, cache.state));
 	TRY(learn_stack_shape(jemalloc, &cache));
-	return add_cache(jemalloc, &cache, in_doubt);
+	return add_cache(jemalloc, &cache, search->in_doubt);
 }
 
-/* glibc's table has its length before it, and two words for each module, numbered from 1. */
+/* The table has its length before it, and two words for each module, numbered from 1. */
 static struct plumber_error *search_dynamic_tls(struct tls_search *search)
 {
 	const struct jemalloc *jemalloc = search->jemalloc;
@@ -117,8 +138,7 @@ static struct plumber_error *search_dynamic_tls(struct tls_search *search)
 
 	if (!stack->dtv || !peek(heap, stack->dtv - 2 * WORD, &length, WORD))
 		return NULL;
-	for (uint64_t i = 1; i <= min_u64(length, TLS_MODULE_LIMIT) && range_empty(search->found);
-	     i++)
+	for (uint64_t i = 1; i <= min_u64(length, TLS_MODULE_LIMIT); i++)
 		if (peek(heap, stack->dtv + 2 * WORD * i, &block, WORD) && block &&
 		    block < ADDRESS_LIMIT && !range_has(stack->tls, block))
 			TRY(jemalloc_each_word(jemalloc, (struct range){ block, block + size },
@@ -126,21 +146,55 @@ static struct plumber_error *search_dynamic_tls(struct tls_search *search)
 	return NULL;
 }
 
-/* `distances` is where below its descriptor the last thread had jemalloc's variables. */
-static struct plumber_error *search_thread(struct jemalloc *jemalloc, const struct stack *stack,
-					   struct range *distances)
+struct thread_search {
+	struct jemalloc *jemalloc;
+	struct range distances; /* below each descriptor, once a cache is found in static TLS */
+	bool missed_one;
+};
+
+static struct plumber_error *search_thread(struct thread_search *threads, const struct stack *stack,
+					   bool in_doubt)
 {
-	struct tls_search search = { .jemalloc = jemalloc, .stack = stack };
+	struct tls_search search = { threads->jemalloc, stack, .in_doubt = in_doubt };
+	struct range *distances = &threads->distances;
 	const uint64_t top = stack->descriptor;
-	const struct range likely_place = { top - distances->end, top - distances->start };
+	const struct range usual = { top - distances->end, top - distances->start };
 	const struct range tls = { max_u64(stack->tls.start, top - min_u64(top, TLS_LIMIT)), top };
 
-	TRY(jemalloc_each_word(jemalloc, range_empty(*distances) ? tls : likely_place, consider_tls,
+	TRY(jemalloc_each_word(search.jemalloc, range_empty(*distances) ? tls : usual, consider_tls,
 			       &search));
-	if (range_has(tls, search.found.start))
-		*distances = (struct range){ top - min_u64(search.found.end, top),
-					     top - search.found.start + PAGE / 4 };
-	return range_empty(*distances) ? search_dynamic_tls(&search) : NULL;
+	if (search.found_alive && range_empty(*distances))
+		*distances = (struct range){ top - min_u64(search.found.end + NEIGHBOURHOOD, top),
+					     top - search.found.start + NEIGHBOURHOOD };
+	if (range_empty(*distances))
+		TRY(search_dynamic_tls(&search));
+	threads->missed_one |=
+		!in_doubt && range_empty(search.found) && search.most_bins >= MANY_BINS;
+	return NULL;
+}
+
+/* Nothing tells what a thread was doing when a fork left it behind. */
+static bool is_in_doubt(const struct jemalloc *jemalloc, const struct stack *stack)
+{
+	return !stack->thread || busy_has_thread(&jemalloc->slabs.busy, stack->descriptor);
+}
+
+/* A search of dynamic TLS may run on into another thread's, so those in doubt go first. */
+static struct plumber_error *search_threads(struct jemalloc *jemalloc, const stack_vec *stacks)
+{
+	struct thread_search search = { .jemalloc = jemalloc };
+
+	vec_for_each(stack, stacks)
+		if (stack->descriptor && is_in_doubt(jemalloc, stack))
+			TRY(search_thread(&search, stack, true));
+	vec_for_each(stack, stacks)
+		if (stack->descriptor && !is_in_doubt(jemalloc, stack))
+			TRY(search_thread(&search, stack, false));
+	if (!search.missed_one)
+		return NULL;
+	return warning_add(jemalloc->slabs.heap->warnings, "heap_unaccounted", IMPACT_INCOMPLETE, 0,
+			   "a thread's cache in jemalloc is destroyed, or of a layout that plumber "
+			   "does not know, so the blocks in it count as MAYBE_LEAKED");
 }
 
 struct table_search {
@@ -168,11 +222,7 @@ static struct plumber_error *consider_entry(void *context, uint64_t address, uin
 
 struct plumber_error *caches_survey(struct jemalloc *jemalloc, const stack_vec *stacks)
 {
-	struct range distances = { 0 };
-
-	vec_for_each(stack, stacks)
-		if (stack->descriptor)
-			TRY(search_thread(jemalloc, stack, &distances));
+	TRY(search_threads(jemalloc, stacks));
 	vec_for_each(anchor, &jemalloc->anchors) {
 		const struct range table = { anchor->value, anchor->value + EXPLICIT_LIMIT * WORD };
 

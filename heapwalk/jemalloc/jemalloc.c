@@ -3,7 +3,7 @@
 #include "attach/linkage.h"
 
 /* It has at least this much of each, which rules out nearly every other module. */
-#define LEAST_TLS (2 * KIB)
+#define LEAST_TLS KIB
 #define LEAST_DATA (512 * KIB)
 /* More than this is searched only on further evidence. */
 #define MUCH_DATA (16 * MIB)
@@ -160,7 +160,7 @@ static struct plumber_error *survey(void *state, const stack_vec *stacks)
 		return error_new(
 			ERROR_UNKNOWN_LAYOUT,
 			"jemalloc's records are destroyed, or of a layout that plumber does "
-			"not know; plumber reads jemalloc 5.1 to 5.3");
+			"not know; plumber reads jemalloc 5.0 to 5.3");
 	vec_for_each(block, &jemalloc->metadata)
 		TRY(ranges_add(owned, *block));
 	if (is_dormant(jemalloc))

@@ -6,14 +6,9 @@
 #define DOUBLING_LIMIT 40
 
 const struct release jemalloc_releases[] = {
-	/* 5.3 */
-	{ .state_shift = 17,
-	  .state_bits = 3,
-	  .from_huge_pages = 1 << 14,
-	  .cache_style = CACHE_SPLIT,
-	  .cache_links = 40 },
-	/* 5.1 and 5.2 */
-	{ .state_shift = 16, .state_bits = 2, .cache_style = CACHE_COUNTED, .cache_links = 48 },
+	{ 17, 3, CACHE_SPLIT, 1 << 14 }, /* 5.3 */
+	{ 16, 2, CACHE_COUNTED, 0 },	 /* 5.1 and 5.2 */
+	{ 15, 2, CACHE_COUNTED, 0 },	 /* 5.0 */
 };
 
 /* Redis configures its own copy with the second. */

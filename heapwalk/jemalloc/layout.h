@@ -27,9 +27,8 @@ enum cache_style {
 struct release {
 	/* In a record's bits. The class follows the state, and the free count the class. */
 	uint8_t state_shift, state_bits;
-	uint64_t from_huge_pages; /* the bit of the experimental allocator, hpa */
 	enum cache_style cache_style;
-	uint8_t cache_links; /* the bytes of list links before a cache's pointer to its arena */
+	uint64_t from_huge_pages; /* the bit of the experimental page allocator, hpa */
 };
 
 struct layout {
@@ -38,7 +37,7 @@ struct layout {
 	unsigned page_shift;
 };
 
-#define RELEASE_COUNT 2
+#define RELEASE_COUNT 3
 #define QUANTUM_COUNT 2
 
 extern const struct release jemalloc_releases[RELEASE_COUNT];
