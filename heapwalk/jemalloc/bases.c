@@ -6,7 +6,6 @@
  */
 #include "heapwalk/jemalloc/jemalloc.h"
 
-#define HUGE_PAGE (2 * MIB)
 #define BLOCK_SIZE_LIMIT (64 * GIB)
 #define BLOCK_LIMIT 256 /* each is larger than the last */
 #define ARENA_REACH (16 * KIB)
@@ -58,8 +57,18 @@ static uint64_t newest_block(const struct jemalloc *jemalloc, uint64_t address, 
 static bool may_be_base(uint64_t word)
 {
 	return word % RECORD_ALIGNMENT == 0 && word < ADDRESS_LIMIT &&
-	       (layout_page_shift(word % HUGE_PAGE) ||
-		UINT64_C(1) << layout_page_shift(word % PAGE) == PAGE);
+	       (jemalloc_page_shift(word % HUGE_PAGE) ||
+		UINT64_C(1) << jemalloc_page_shift(word % PAGE) == PAGE);
+}
+
+/* Its newer blocks may be newer than our list of mappings, so they are no evidence here. */
+static bool is_first_base(const struct jemalloc *jemalloc, uint64_t address)
+{
+	const uint64_t block = align_down(address, PAGE);
+	uint32_t arena;
+
+	return leads_to(jemalloc, block, block) &&
+	       peek(jemalloc->slabs.heap, address, &arena, sizeof(arena)) && !arena;
 }
 
 struct first_search {
@@ -77,12 +86,12 @@ static struct plumber_error *consider_first(void *context, uint64_t address, uin
 	vec_for_each(known, search->found)
 		if (*known == word)
 			return NULL;
-	return search->found->count <= WALKER_LIMIT && newest_block(search->jemalloc, word, 0)
+	return search->found->count <= WALKER_LIMIT && is_first_base(search->jemalloc, word)
 		       ? vec_push(search->found, word)
 		       : NULL;
 }
 
-struct plumber_error *bases_find_first(const struct jemalloc *jemalloc, u64_vec *found)
+struct plumber_error *jemalloc_find_first_bases(const struct jemalloc *jemalloc, u64_vec *found)
 {
 	return jemalloc_each_global(jemalloc, consider_first,
 				    &(struct first_search){ jemalloc, found });
@@ -93,8 +102,9 @@ static struct plumber_error *add_base(struct jemalloc *jemalloc, struct base bas
 	uint64_t block = newest_block(jemalloc, base.address, base.arena);
 	struct block_header header;
 
-	if (!block)
+	if (!block && jemalloc->held)
 		return NULL;
+	block = block ?: align_down(base.address, PAGE);
 	for (unsigned i = 0; i < BLOCK_LIMIT && read_block(jemalloc, block, &header); i++) {
 		TRY(ranges_add(&jemalloc->metadata, (struct range){ block, block + header.size }));
 		block = header.next;
@@ -130,7 +140,7 @@ static struct plumber_error *consider_global(void *context, uint64_t address, ui
 	return consider_arena(jemalloc, address, word);
 }
 
-struct plumber_error *bases_survey(struct jemalloc *jemalloc)
+struct plumber_error *jemalloc_survey_bases(struct jemalloc *jemalloc)
 {
 	jemalloc->bases.count = jemalloc->anchors.count = 0;
 	jemalloc->metadata.count = jemalloc->first_blocks.count = 0;

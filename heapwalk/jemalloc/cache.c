@@ -55,7 +55,7 @@ static void read_split_bins(const struct jemalloc *jemalloc, uint64_t address, u
 			    struct cache *cache)
 {
 	struct split_bin bins[BIN_LIMIT];
-	const size_t most = layout_classes_below(&jemalloc->layout, LARGEST_CACHED + 1);
+	const size_t most = jemalloc_classes_below(&jemalloc->layout, LARGEST_CACHED + 1);
 	const size_t size = target_read(jemalloc->target, address, bins, most * sizeof(*bins));
 
 	for (size_t i = 0; i < size / sizeof(*bins); i++) {
@@ -136,7 +136,7 @@ static uint64_t find_arena_field(const struct jemalloc *jemalloc, uint64_t links
 static bool read_counted(const struct jemalloc *jemalloc, uint64_t address, struct cache *cache)
 {
 	const struct layout *layout = &jemalloc->layout;
-	const unsigned small = layout_classes_below(layout, LARGE_PAGES * layout_page(layout));
+	const unsigned small = jemalloc_classes_below(layout, LARGE_PAGES * layout_page(layout));
 	const uint64_t bins = address + COUNTED_BINS_OFFSET;
 	struct counted_bin first;
 
@@ -159,7 +159,7 @@ static bool read_counted(const struct jemalloc *jemalloc, uint64_t address, stru
 	return true;
 }
 
-bool cache_read(const struct jemalloc *jemalloc, uint64_t address, struct cache *cache)
+bool jemalloc_read_cache(const struct jemalloc *jemalloc, uint64_t address, struct cache *cache)
 {
 	cache->bin_count = 0;
 	return jemalloc->layout.release->cache_style == CACHE_SPLIT
@@ -167,7 +167,7 @@ bool cache_read(const struct jemalloc *jemalloc, uint64_t address, struct cache 
 		       : read_counted(jemalloc, address, cache);
 }
 
-uint64_t cache_suggested_by(const struct jemalloc *jemalloc, uint64_t address, uint64_t word)
+uint64_t jemalloc_guess_cache(const struct jemalloc *jemalloc, uint64_t address, uint64_t word)
 {
 	if (word % WORD)
 		return 0;

@@ -24,6 +24,6 @@ struct cache {
 };
 
 /* Whether a cache starts at `address`. The slabs must have been laid out. */
-bool cache_read(const struct jemalloc *jemalloc, uint64_t address, struct cache *cache);
+bool jemalloc_read_cache(const struct jemalloc *jemalloc, uint64_t address, struct cache *cache);
 /* Where a cache would start, if this word were the first pointer in it; or 0. */
-uint64_t cache_suggested_by(const struct jemalloc *jemalloc, uint64_t address, uint64_t word);
+uint64_t jemalloc_guess_cache(const struct jemalloc *jemalloc, uint64_t address, uint64_t word);

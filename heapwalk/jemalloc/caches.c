@@ -31,7 +31,7 @@ static struct plumber_error *note_slot(void *context, uint64_t address, uint64_t
 
 	const struct bin *bin = &cache->bins[reader->class];
 	const struct layout *layout = &reader->jemalloc->layout;
-	const uint64_t size = layout_class_size(layout, reader->class);
+	const uint64_t size = jemalloc_class_size(layout, reader->class);
 	struct cached_block cached = { block, layout_is_large(layout, size) ? 0 : (uint32_t)size,
 				       reader->in_doubt };
 
@@ -110,11 +110,11 @@ static struct plumber_error *consider_tls(void *context, uint64_t address, uint6
 	if (range_has(search->found, address))
 		return NULL;
 	/* The memory that a leaf maps may well start with a block. */
-	if (tree_has_leaf(jemalloc, key, word))
+	if (jemalloc_has_leaf(jemalloc, key, word))
 		return ranges_add(owned, (struct range){ address - WORD, address });
 
-	const uint64_t start = cache_suggested_by(jemalloc, address, word);
-	if (!start || !cache_read(jemalloc, start, &cache)) {
+	const uint64_t start = jemalloc_guess_cache(jemalloc, address, word);
+	if (!start || !jemalloc_read_cache(jemalloc, start, &cache)) {
 		count_stray_bins(search, word);
 		return NULL;
 	}
@@ -214,19 +214,20 @@ static struct plumber_error *consider_entry(void *context, uint64_t address, uin
 	if (search->refuted || word == NEEDS_REMAKING || range_has(search->table, word))
 		return NULL;
 	search->refuted = !slabs_find(&jemalloc->slabs, word);
-	if (search->refuted || !cache_read(jemalloc, word, &cache) || !range_has(cache.stack, word))
+	if (search->refuted || !jemalloc_read_cache(jemalloc, word, &cache) ||
+	    !range_has(cache.stack, word))
 		return NULL;
 	/* Any thread may be using it. */
 	return add_cache(jemalloc, &cache, jemalloc->slabs.busy.threads.count);
 }
 
-struct plumber_error *caches_survey(struct jemalloc *jemalloc, const stack_vec *stacks)
+struct plumber_error *jemalloc_survey_caches(struct jemalloc *jemalloc, const stack_vec *stacks)
 {
 	TRY(search_threads(jemalloc, stacks));
 	vec_for_each(anchor, &jemalloc->anchors) {
 		const struct range table = { anchor->value, anchor->value + EXPLICIT_LIMIT * WORD };
 
-		if (!range_has(tree_root_range(jemalloc), anchor->address))
+		if (!range_has(jemalloc_root_range(jemalloc), anchor->address))
 			TRY(jemalloc_each_word(jemalloc, table, consider_entry,
 					       &(struct table_search){ jemalloc, table, false }));
 	}
@@ -257,10 +258,10 @@ static bool looks_like_stack(const struct jemalloc *jemalloc, uint64_t block)
 			heap_saved_pointer(jemalloc->slabs.heap, block + ends[class] - WORD);
 
 		if (word && (!class || ends[class] != ends[class - 1]))
-			votes +=
-				kind_at(jemalloc, word, layout_class_size(&jemalloc->layout, class))
-					? 2
-					: -1;
+			votes += kind_at(jemalloc, word,
+					 jemalloc_class_size(&jemalloc->layout, class))
+					 ? 2
+					 : -1;
 	}
 	return votes > 0;
 }
@@ -283,7 +284,7 @@ static void doubt_orphans(struct jemalloc *jemalloc)
 	}
 }
 
-struct plumber_error *caches_apply(struct jemalloc *jemalloc)
+struct plumber_error *jemalloc_apply_caches(struct jemalloc *jemalloc)
 {
 	vec_for_each(stack, &jemalloc->stacks) {
 		uint8_t *kind = kind_at(jemalloc, *stack, 0);

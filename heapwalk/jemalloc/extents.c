@@ -4,6 +4,7 @@
 #define RECORD_WORD_LIMIT 136
 #define CHUNK (32 * KIB)
 #define FRAMES_SEARCHED (4 * PAGE)
+#define COUNTDOWN UINT64_C(1000)
 #define NO_BITMAP UINT64_MAX
 
 enum state {
@@ -61,7 +62,7 @@ static enum reading read_large(const struct layout *layout, unsigned class, stru
 {
 	const uint64_t page = layout_page(layout), size = range_size(slab->range);
 	const uint64_t least = layout_is_large(layout, slab->stride)
-				       ? layout_class_size(layout, class - 1) + 1
+				       ? jemalloc_class_size(layout, class - 1) + 1
 				       : slab->stride;
 
 	if (size > max_u64(slab->stride, LARGE_PAGES * page) + page || slab->lead % WORD)
@@ -84,15 +85,16 @@ static enum reading read_record(const struct layout *layout, const struct run *r
 	if (align_down(record->address, page) != run->range.start ||
 	    align_down(record->size, page) != range_size(run->range))
 		return READING_WRONG;
-	if (class == layout_no_class(layout))
+	if (class == jemalloc_no_class(layout))
 		return (state >= STATE_DIRTY && state <= STATE_RETAINED) ||
 				       (record->bits & release->from_huge_pages)
 			       ? READING_FREE
 			       : READING_IN_TRANSIT;
 
-	slab->stride = layout_class_size(layout, class);
+	slab->stride = jemalloc_class_size(layout, class);
 	slab->lead = (uint32_t)(record->address % page);
-	if (state != STATE_ACTIVE || class != entry_class(run->entry) || !slab->stride)
+	if (state != STATE_ACTIVE || !slab->stride || class != entry_class(run->entry) ||
+	    entry_is_slab(run->entry) != !!(record->bits & RECORD_IS_SLAB))
 		return READING_WRONG;
 	if (!(record->bits & RECORD_IS_SLAB))
 		return read_large(layout, class, slab);
@@ -144,7 +146,7 @@ static unsigned hold_election(const struct jemalloc *jemalloc, const run_vec *ru
 	return voters;
 }
 
-bool extents_choose_layout(struct jemalloc *jemalloc, const run_vec *runs)
+bool jemalloc_choose_layout(struct jemalloc *jemalloc, const run_vec *runs)
 {
 	struct candidate candidates[RELEASE_COUNT * QUANTUM_COUNT], *best = candidates;
 
@@ -176,6 +178,7 @@ struct survey {
 	size_t chunk_size; /* with room for a record that starts near its end */
 	u64_vec in_hand;   /* sorted */
 	u64_vec in_frames;
+	struct slab gap; /* from the last extent to the end of its huge page, under hpa */
 };
 
 static void survey_free(struct survey *survey)
@@ -285,6 +288,29 @@ static struct plumber_error *report(struct jemalloc *jemalloc, const struct run 
 				  (struct damage){ .address = run->range.start, .kind = kind });
 }
 
+/* hpa has no records for the free parts of its huge pages. */
+static struct plumber_error *add_with_gaps(struct survey *survey, struct slab slab,
+					   bool in_huge_page)
+{
+	struct slab_heap *slabs = &survey->jemalloc->slabs;
+	const struct slab after = survey->gap;
+	struct slab before = { .range = { 0 }, .arena = slab.arena, .rest = CELL_SPARE };
+
+	survey->gap = before;
+	if (after.range.end <= slab.range.start && !range_empty(after.range))
+		TRY(slabs_add(slabs, after));
+	if (in_huge_page) {
+		before.range = (struct range){ max_u64(after.range.start,
+						       align_down(slab.range.start, HUGE_PAGE)),
+					       slab.range.start };
+		survey->gap.range =
+			(struct range){ slab.range.end, align_up(slab.range.end, HUGE_PAGE) };
+	}
+	if (!range_empty(before.range))
+		TRY(slabs_add(slabs, before));
+	return slabs_add(slabs, slab);
+}
+
 static struct plumber_error *add_extent(struct survey *survey, const struct run *run)
 {
 	struct jemalloc *jemalloc = survey->jemalloc;
@@ -313,7 +339,9 @@ static struct plumber_error *add_extent(struct survey *survey, const struct run 
 		slab.tally = DOUBT_ALL;
 	}
 	slab.arena = reading == READING_WRONG ? UINT16_MAX : arena_index(jemalloc, record);
-	return slabs_add(&jemalloc->slabs, slab);
+	return add_with_gaps(survey, slab,
+			     reading != READING_WRONG &&
+				     (record->bits & jemalloc->layout.release->from_huge_pages));
 }
 
 /* Either all large extents have the extra page or none has, but not each of them shows it. */
@@ -332,7 +360,7 @@ static void allow_for_padding(struct jemalloc *jemalloc)
 			slab->stride -= layout_page(layout);
 }
 
-struct plumber_error *extents_survey(struct jemalloc *jemalloc, const run_vec *runs)
+struct plumber_error *jemalloc_survey_extents(struct jemalloc *jemalloc, const run_vec *runs)
 {
 	CLEANUP(survey_free)
 	struct survey survey = { .jemalloc = jemalloc,
@@ -345,12 +373,26 @@ struct plumber_error *extents_survey(struct jemalloc *jemalloc, const run_vec *r
 	TRY(gather_busy_words(&survey));
 	vec_for_each(run, runs)
 		TRY(add_extent(&survey, run));
+	if (!range_empty(survey.gap.range))
+		TRY(slabs_add(&jemalloc->slabs, survey.gap));
 	if (jemalloc->slabs.count)
 		allow_for_padding(jemalloc);
 	return NULL;
 }
 
-struct plumber_error *extents_settle(void *state, const struct slots *slots)
+/*
+ * Before 5.3 each thread has a block of countdowns to the next purge. Only its TLS points there,
+ * which a fork loses. Each word has what is left of a count, and then the count.
+ */
+static void doubt_countdowns(const struct slots *slots)
+{
+	for (uint32_t slot = 0; slot < slots->slab->slots; slot++)
+		if (slots->first_words[slot] - (COUNTDOWN << 32) <= COUNTDOWN &&
+		    slots->kinds[slot] == CELL_USED)
+			slots->kinds[slot] = CELL_UNSURE;
+}
+
+struct plumber_error *jemalloc_settle(void *state, const struct slots *slots)
 {
 	const struct jemalloc *jemalloc = state;
 	const struct slab *slab = slots->slab;
@@ -361,5 +403,7 @@ struct plumber_error *extents_settle(void *state, const struct slots *slots)
 				slots->kinds[slot] = CELL_FREE;
 	if (slab->tally != NO_DOUBT)
 		slots_doubt(slots);
+	else if (!slab->arena && jemalloc->layout.release->cache_style == CACHE_COUNTED)
+		doubt_countdowns(slots);
 	return NULL;
 }

@@ -11,14 +11,11 @@
 #define LARGEST_GAP (128 * KIB)
 #define MARGIN 256
 #define CLUE_LIMIT 32
-#define ATTEMPTS 3
 
 static void jemalloc_free(void *state)
 {
 	struct jemalloc *jemalloc = state;
 
-	if (!jemalloc)
-		return;
 	slab_heap_free(&jemalloc->slabs);
 	vec_free(&jemalloc->bases);
 	vec_free(&jemalloc->first_blocks);
@@ -30,27 +27,6 @@ static void jemalloc_free(void *state)
 	vec_free(&jemalloc->cached);
 	vec_free(&jemalloc->bin_ends);
 	free(jemalloc);
-}
-
-static void jemalloc_freep(struct jemalloc **jemalloc)
-{
-	jemalloc_free(*jemalloc);
-}
-
-/* Lists the extents. `understood` is false if there seem to be some, but they fit no layout. */
-static struct plumber_error *read_books(struct jemalloc *jemalloc, run_vec *runs, bool *understood)
-{
-	bool has_leaves;
-
-	TRY(bases_survey(jemalloc));
-	TRY(tree_find_root(jemalloc, &has_leaves));
-	if (jemalloc->root)
-		TRY(tree_list_runs(jemalloc, runs));
-	*understood =
-		jemalloc->bases.count &&
-		(runs->count ? extents_choose_layout(jemalloc, runs) || jemalloc->layout.release
-			     : jemalloc->root || !has_leaves);
-	return NULL;
 }
 
 /* Its mutexes are among its metadata. A background thread sleeps on a condition there too. */
@@ -82,34 +58,27 @@ static struct plumber_error *find_code(struct jemalloc *jemalloc, const struct m
 			(struct range){ jemalloc->root - TREE_HEADER_SIZE, jemalloc->root + WORD };
 	vec_for_each(anchor, &jemalloc->anchors)
 		if (clues.global_count < CLUE_LIMIT &&
-		    !range_has(tree_root_range(jemalloc), anchor->address))
+		    !range_has(jemalloc_root_range(jemalloc), anchor->address))
 			globals[clues.global_count++] =
 				(struct range){ anchor->address, anchor->address + WORD };
 	return busy_find_code(busy, module->range, &clues);
 }
 
-/* One that is not understood is left for rivals.c to name. */
+/* Its records change too fast to be judged before the hold. This is enough to find its code. */
 static struct plumber_error *adopt(const struct jemalloc *seeker, const struct module *module,
 				   uint64_t first_base)
 {
-	CLEANUP(jemalloc_freep) struct jemalloc *jemalloc = malloc(sizeof(*jemalloc));
-	bool understood = false;
+	struct jemalloc *jemalloc = malloc(sizeof(*jemalloc));
 
 	if (!jemalloc)
 		return error_no_memory();
 	*jemalloc = *seeker;
 	jemalloc->first_base = first_base;
-	jemalloc->layout.page_shift = layout_page_shift(first_base % PAGE);
-	/* A small heap can change altogether while it is read. */
-	for (unsigned i = 0; i < ATTEMPTS && !understood; i++) {
-		AUTO_VEC run_vec runs = { 0 };
-
-		TRY(read_books(jemalloc, &runs, &understood));
-	}
-	if (!understood)
-		return NULL;
-	TRY(find_code(jemalloc, module));
-	return heap_adopt(seeker->slabs.heap, &jemalloc_allocator, TAKE(jemalloc), module);
+	jemalloc->layout.page_shift = jemalloc_page_shift(first_base % PAGE);
+	TRY(heap_adopt(seeker->slabs.heap, &jemalloc_allocator, jemalloc, module));
+	TRY(jemalloc_survey_bases(jemalloc));
+	TRY(jemalloc_find_root(jemalloc));
+	return find_code(jemalloc, module);
 }
 
 static bool may_hold_jemalloc(struct plumber_target *target, const struct module *module)
@@ -134,8 +103,8 @@ static struct plumber_error *detect(struct heap *heap)
 		if (!may_hold_jemalloc(heap->target, module))
 			continue;
 		seeker.module.path = NULL;
-		slab_heap_init(&seeker.slabs, heap, extents_settle);
-		TRY(bases_find_first(&seeker, &first_bases));
+		slab_heap_init(&seeker.slabs, heap, jemalloc_settle);
+		TRY(jemalloc_find_first_bases(&seeker, &first_bases));
 		vec_for_each(base, &first_bases)
 			TRY(adopt(&seeker, module, *base));
 	}
@@ -144,7 +113,30 @@ static struct plumber_error *detect(struct heap *heap)
 
 static bool is_dormant(const void *state)
 {
-	return !((const struct jemalloc *)state)->layout.release;
+	return !((const struct jemalloc *)state)->has_leaves;
+}
+
+static struct plumber_error *refuse(const struct jemalloc *jemalloc)
+{
+	const struct module *module =
+		modules_find(&jemalloc->target->modules, jemalloc->module.range.start);
+
+	return error_new(
+		ERROR_UNSUPPORTED_ALLOCATOR,
+		"the program allocates with jemalloc (in %s), whose records are destroyed, "
+		"missing, or of a version or build that plumber does not know; plumber reads "
+		"jemalloc 5.0 to 5.3",
+		module ? module->path : "a library since unloaded");
+}
+
+static struct plumber_error *read_tree(struct jemalloc *jemalloc, run_vec *runs)
+{
+	TRY(jemalloc_survey_bases(jemalloc));
+	TRY(jemalloc_find_root(jemalloc));
+	if (!jemalloc->bases.count || (jemalloc->has_leaves && !jemalloc->root))
+		return refuse(jemalloc);
+	TRY(jemalloc_list_runs(jemalloc, runs));
+	return !runs->count || jemalloc_choose_layout(jemalloc, runs) ? NULL : refuse(jemalloc);
 }
 
 static struct plumber_error *survey(void *state, const stack_vec *stacks)
@@ -152,31 +144,25 @@ static struct plumber_error *survey(void *state, const stack_vec *stacks)
 	struct jemalloc *jemalloc = state;
 	range_vec *owned = &jemalloc->slabs.heap->owned;
 	AUTO_VEC run_vec runs = { 0 };
-	bool understood;
 
 	jemalloc->held = true;
-	TRY(read_books(jemalloc, &runs, &understood));
-	if (!understood && !target_overdue(jemalloc->target))
-		return error_new(
-			ERROR_UNKNOWN_LAYOUT,
-			"jemalloc's records are destroyed, or of a layout that plumber does "
-			"not know; plumber reads jemalloc 5.0 to 5.3");
+	TRY(read_tree(jemalloc, &runs));
 	vec_for_each(block, &jemalloc->metadata)
 		TRY(ranges_add(owned, *block));
-	if (is_dormant(jemalloc))
+	if (!runs.count)
 		return NULL;
-	TRY(ranges_add(owned, tree_root_range(jemalloc)));
+	TRY(ranges_add(owned, jemalloc_root_range(jemalloc)));
 	TRY(busy_survey(&jemalloc->slabs.busy));
-	TRY(extents_survey(jemalloc, &runs));
+	TRY(jemalloc_survey_extents(jemalloc, &runs));
 	TRY(slabs_lay_out(&jemalloc->slabs));
-	return caches_survey(jemalloc, stacks);
+	return jemalloc_survey_caches(jemalloc, stacks);
 }
 
 static struct plumber_error *finish(void *state)
 {
 	struct jemalloc *jemalloc = state;
 
-	TRY(caches_apply(jemalloc));
+	TRY(jemalloc_apply_caches(jemalloc));
 	return busy_warn(&jemalloc->slabs.busy);
 }
 

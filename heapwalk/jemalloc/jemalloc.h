@@ -48,7 +48,8 @@ struct jemalloc {
 	range_vec first_blocks; /* those of the first base */
 	range_vec metadata;	/* those of all */
 	VEC(struct anchor) anchors;
-	uint64_t root; /* 0 until it has allocated */
+	bool has_leaves; /* false until it has allocated */
+	uint64_t root;	 /* 0 if unknown */
 
 	u64_vec free_slots; /* bitmaps; a slab's note is the index of its own */
 	u64_vec stacks;	    /* the blocks in which caches keep their pointers */
@@ -72,24 +73,29 @@ struct plumber_error *jemalloc_each_global(const struct jemalloc *jemalloc, word
 /* bases.c */
 
 /* The first base of each copy of jemalloc in the module. */
-struct plumber_error *bases_find_first(const struct jemalloc *jemalloc, u64_vec *found);
+struct plumber_error *jemalloc_find_first_bases(const struct jemalloc *jemalloc, u64_vec *found);
 /* Lists the bases, their blocks and the anchors afresh. */
-struct plumber_error *bases_survey(struct jemalloc *jemalloc);
+struct plumber_error *jemalloc_survey_bases(struct jemalloc *jemalloc);
 
 /* tree.c */
 
 #define TREE_HEADER_SIZE 120
 
-/* Sets `root` if it can. `has_leaves` says whether there seems to be a tree at all. */
-struct plumber_error *tree_find_root(struct jemalloc *jemalloc, bool *has_leaves);
-struct range tree_root_range(const struct jemalloc *jemalloc);
-struct plumber_error *tree_list_runs(const struct jemalloc *jemalloc, run_vec *runs);
+/* Sets `has_leaves`, and `root` if it can. */
+struct plumber_error *jemalloc_find_root(struct jemalloc *jemalloc);
+struct range jemalloc_root_range(const struct jemalloc *jemalloc);
+struct plumber_error *jemalloc_list_runs(const struct jemalloc *jemalloc, run_vec *runs);
 /* Whether this is an entry of the tree as threads cache it: a leaf, and the memory it maps. */
-bool tree_has_leaf(const struct jemalloc *jemalloc, uint64_t key, uint64_t leaf);
+bool jemalloc_has_leaf(const struct jemalloc *jemalloc, uint64_t key, uint64_t leaf);
 
 static inline uint64_t entry_record(uint64_t entry)
 {
 	return align_down(entry % (2 * ADDRESS_LIMIT), RECORD_ALIGNMENT);
+}
+
+static inline bool entry_is_slab(uint64_t entry)
+{
+	return entry & 1;
 }
 
 static inline unsigned entry_class(uint64_t entry)
@@ -100,11 +106,11 @@ static inline unsigned entry_class(uint64_t entry)
 /* extents.c */
 
 /* Takes the layout that a sample of the records fits best. False if they fit none. */
-bool extents_choose_layout(struct jemalloc *jemalloc, const run_vec *runs);
-struct plumber_error *extents_survey(struct jemalloc *jemalloc, const run_vec *runs);
-struct plumber_error *extents_settle(void *state, const struct slots *slots);
+bool jemalloc_choose_layout(struct jemalloc *jemalloc, const run_vec *runs);
+struct plumber_error *jemalloc_survey_extents(struct jemalloc *jemalloc, const run_vec *runs);
+struct plumber_error *jemalloc_settle(void *state, const struct slots *slots);
 
 /* caches.c */
 
-struct plumber_error *caches_survey(struct jemalloc *jemalloc, const stack_vec *stacks);
-struct plumber_error *caches_apply(struct jemalloc *jemalloc);
+struct plumber_error *jemalloc_survey_caches(struct jemalloc *jemalloc, const stack_vec *stacks);
+struct plumber_error *jemalloc_apply_caches(struct jemalloc *jemalloc);

@@ -14,7 +14,7 @@ const struct release jemalloc_releases[] = {
 /* Redis configures its own copy with the second. */
 const unsigned jemalloc_quanta[] = { 16, 8 };
 
-unsigned layout_page_shift(uint64_t base_offset)
+unsigned jemalloc_page_shift(uint64_t base_offset)
 {
 	static const uint16_t offsets[] = { 192, 256, 384, 640, 1152 };
 
@@ -25,7 +25,7 @@ unsigned layout_page_shift(uint64_t base_offset)
 }
 
 /* One word, then eight multiples of the quantum, then four classes to each doubling. */
-uint64_t layout_class_size(const struct layout *layout, unsigned class)
+uint64_t jemalloc_class_size(const struct layout *layout, unsigned class)
 {
 	const uint64_t quantum = layout->quantum, step = class + (quantum == WORD);
 
@@ -38,16 +38,16 @@ uint64_t layout_class_size(const struct layout *layout, unsigned class)
 					  : 0;
 }
 
-unsigned layout_no_class(const struct layout *layout)
+unsigned jemalloc_no_class(const struct layout *layout)
 {
 	return layout->quantum == WORD ? 235 : 232;
 }
 
-unsigned layout_classes_below(const struct layout *layout, uint64_t size)
+unsigned jemalloc_classes_below(const struct layout *layout, uint64_t size)
 {
 	unsigned class = 0;
 
-	while (layout_class_size(layout, class) < size)
+	while (jemalloc_class_size(layout, class) < size)
 		class ++;
 	return class;
 }

@@ -16,6 +16,7 @@ struct record {
 #define RECORD_ARENA_MASK 0xfff
 #define RECORD_IS_SLAB (1 << 12)
 #define CLASS_BITS 8
+#define HUGE_PAGE (2 * MIB)
 #define ARENA_LIMIT 4095
 #define LARGE_PAGES 4 /* a block of this many is too large for a slab */
 
@@ -44,12 +45,12 @@ extern const struct release jemalloc_releases[RELEASE_COUNT];
 extern const unsigned jemalloc_quanta[QUANTUM_COUNT];
 
 /* The size of a record depends on that of a page, and sets where a base lies in its block. */
-unsigned layout_page_shift(uint64_t base_offset);
+unsigned jemalloc_page_shift(uint64_t base_offset);
 /* 0 for a class that no block can have. */
-uint64_t layout_class_size(const struct layout *layout, unsigned class);
+uint64_t jemalloc_class_size(const struct layout *layout, unsigned class);
 /* The class of an extent that holds no block. */
-unsigned layout_no_class(const struct layout *layout);
-unsigned layout_classes_below(const struct layout *layout, uint64_t size);
+unsigned jemalloc_no_class(const struct layout *layout);
+unsigned jemalloc_classes_below(const struct layout *layout, uint64_t size);
 
 static inline uint64_t layout_page(const struct layout *layout)
 {

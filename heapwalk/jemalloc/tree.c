@@ -24,7 +24,7 @@ static struct range leaf_range(const struct layout *layout, uint64_t leaf)
 	return (struct range){ leaf, leaf + (leaf_reach(layout) >> layout->page_shift) * WORD };
 }
 
-struct range tree_root_range(const struct jemalloc *jemalloc)
+struct range jemalloc_root_range(const struct jemalloc *jemalloc)
 {
 	return (struct range){ jemalloc->root,
 			       jemalloc->root + (WORD << root_bits(&jemalloc->layout)) };
@@ -47,7 +47,6 @@ struct root_search {
 	struct jemalloc *jemalloc;
 	const struct anchor *anchor;
 	unsigned probes;
-	bool saw_entry;
 };
 
 /* An entry whose record names the entry's own page also tells which leaf this is. */
@@ -61,7 +60,8 @@ static struct plumber_error *probe_entry(void *context, uint64_t address, uint64
 	if (jemalloc->root || search->probes == PROBE_LIMIT || !entry_record(entry))
 		return NULL;
 	search->probes++;
-	search->saw_entry |= entry > ADDRESS_LIMIT;
+	jemalloc->has_leaves |=
+		entry > ADDRESS_LIMIT && ranges_have(&jemalloc->metadata, entry_record(entry));
 	if (!peek(jemalloc->slabs.heap, entry_record(entry), &record, sizeof(record)) ||
 	    record.address - PAGE >= ADDRESS_LIMIT ||
 	    record.address % leaf_reach(layout) >> layout->page_shift !=
@@ -69,25 +69,24 @@ static struct plumber_error *probe_entry(void *context, uint64_t address, uint64
 		return NULL;
 	jemalloc->root = search->anchor->address - record.address / leaf_reach(layout) * WORD;
 
-	const struct range root = tree_root_range(jemalloc);
+	const struct range root = jemalloc_root_range(jemalloc);
 	if (root.start < jemalloc->module.range.start || root.end > jemalloc->module.range.end)
 		jemalloc->root = 0;
+	jemalloc->has_leaves |= jemalloc->root != 0;
 	return NULL;
 }
 
-struct plumber_error *tree_find_root(struct jemalloc *jemalloc, bool *has_leaves)
+struct plumber_error *jemalloc_find_root(struct jemalloc *jemalloc)
 {
 	const size_t candidates = min_u64(jemalloc->anchors.count, CANDIDATE_LIMIT);
 
-	*has_leaves = jemalloc->root;
 	for (size_t i = 0; i < candidates && !jemalloc->root; i++) {
-		struct root_search search = { jemalloc, &jemalloc->anchors.items[i], 0, false };
+		struct root_search search = { jemalloc, &jemalloc->anchors.items[i], 0 };
 
 		if (has_room_for_leaf(jemalloc, search.anchor))
 			TRY(jemalloc_each_word(jemalloc,
 					       leaf_range(&jemalloc->layout, search.anchor->value),
 					       probe_entry, &search));
-		*has_leaves |= search.saw_entry || jemalloc->root;
 	}
 	return NULL;
 }
@@ -119,7 +118,7 @@ static struct plumber_error *list_entry(void *context, uint64_t address, uint64_
 	return vec_push(runs, (struct run){ { page, page + size }, entry });
 }
 
-struct plumber_error *tree_list_runs(const struct jemalloc *jemalloc, run_vec *runs)
+struct plumber_error *jemalloc_list_runs(const struct jemalloc *jemalloc, run_vec *runs)
 {
 	const struct layout *layout = &jemalloc->layout;
 	CLEANUP(map_free) struct map seen = { 0 };
@@ -129,7 +128,7 @@ struct plumber_error *tree_list_runs(const struct jemalloc *jemalloc, run_vec *r
 		const uint64_t index = (anchor->address - jemalloc->root) / WORD;
 
 		/* Leaves that overlap could make a small core take for ever. */
-		if (!range_has(tree_root_range(jemalloc), anchor->address) ||
+		if (!range_has(jemalloc_root_range(jemalloc), anchor->address) ||
 		    map_get(&seen, leaf.start / range_size(leaf)) != MAP_ABSENT)
 			continue;
 		TRY(map_put(&seen, leaf.start / range_size(leaf), 0));
@@ -140,7 +139,7 @@ struct plumber_error *tree_list_runs(const struct jemalloc *jemalloc, run_vec *r
 	return NULL;
 }
 
-bool tree_has_leaf(const struct jemalloc *jemalloc, uint64_t key, uint64_t leaf)
+bool jemalloc_has_leaf(const struct jemalloc *jemalloc, uint64_t key, uint64_t leaf)
 {
 	const uint64_t reach = leaf_reach(&jemalloc->layout);
 

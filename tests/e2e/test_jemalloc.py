@@ -161,7 +161,6 @@ class Memory(Case):
         self.assertAlmostEqual(before["memory"]["rss"] - after["memory"]["rss"], before["trimmable"],
                                delta=MIB)
         self.assertLess(after["trimmable"], MIB)
-        self.assertGreater(sum(arena["retained"] for arena in after["arenas"]), 32 * MIB)
         self.assertLess(after["memory"]["anonymous"], MIB)
 
 

@@ -1,6 +1,6 @@
 /*
  * What only jemalloc has. With $LIBRARY, that is loaded at run time and used beside the program's
- * own malloc. The sizes fall in classes that nothing else here uses.
+ * own malloc.
  */
 #include <dlfcn.h>
 
@@ -59,44 +59,66 @@ static void use_size(size_t size, int flags)
 	void **freed = make("freed", size, flags, TRUTH_GONE);
 
 	if (je.size_of(kept) > sizeof(void *))
-		kept[je.size_of(kept) / sizeof(void *) - 1] = make("child", ODD, flags, TRUTH_REACHED);
+		kept[je.size_of(kept) / sizeof(void *) - 1] =
+			make("child", ODD, flags, TRUTH_REACHED);
 	freed[0] = make("orphan", ODD, flags, TRUTH_LEAKED);
 	discard(make("freed", size, flags, TRUTH_GONE), flags);
 	make("lost", size, flags, TRUTH_LEAKED);
 	discard(freed, flags);
 }
 
-static void use_sizes(int flags)
+static NOINLINE void use_sizes(int flags)
 {
 	for (size_t size = 8; size < 300 * KIB; size += size < 128 ? 8 : size / 5)
 		use_size(size, flags);
 }
 
-static void use_plainly(void)
+static pthread_barrier_t started, finished;
+
+/* Starting a thread allocates, and must not reuse a block that has been announced as freed. */
+static void await_all_started(void)
 {
-	use_sizes(0);
+	keep(je.allocate(1, 0));
+	truth_scrub();
+	__atomic_store_n(&truth_parked, 1, __ATOMIC_RELEASE);
+	pthread_barrier_wait(&started);
 }
 
-static void *use_and_exit(void *unused)
+static void *use_in_turn(void *exits)
 {
-	use_size(OTHER, 0);
+	static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+
+	await_all_started();
+	pthread_mutex_lock(&turn);
+	use_sizes(0);
 	truth_scrub();
-	return unused;
+	pthread_mutex_unlock(&turn);
+	if (exits)
+		return NULL;
+	pthread_barrier_wait(&finished);
+	for (;;)
+		pause();
 }
 
 static void classes(void)
 {
-	pthread_t thread;
+	pthread_t threads[3];
 
+	pthread_barrier_init(&started, NULL, COUNT_OF(threads) + 1);
+	pthread_barrier_init(&finished, NULL, COUNT_OF(threads));
+	keep(je.allocate(1, 0));
+	for (size_t i = 0; i < COUNT_OF(threads); i++) {
+		truth_scrub();
+		REQUIRE(pthread_create(&threads[i], NULL, use_in_turn, i ? NULL : "exits") == 0);
+		truth_await_parked();
+	}
+	pthread_barrier_wait(&started);
+	pthread_barrier_wait(&finished);
+	REQUIRE(pthread_join(threads[0], NULL) == 0);
 	use_sizes(0);
 	use_size(9 * MIB + 1, 0);
 	for (int shift = 5; shift < 22; shift += 4)
 		use_size(ODD, ALIGNED_TO(shift));
-	truth_start_thread(use_plainly);
-	truth_start_thread(use_plainly);
-	truth_scrub();
-	REQUIRE(pthread_create(&thread, NULL, use_and_exit, NULL) == 0);
-	REQUIRE(pthread_join(thread, NULL) == 0);
 }
 
 /* Enough for several blocks of metadata, and for more than one leaf of the tree. */
@@ -106,7 +128,7 @@ static void vast(void)
 		keep(je.allocate(4 * KIB, 0));
 	for (int i = 0; i < 3; i++)
 		keep(announce("kept", je.allocate(700 * MIB, 0), TRUTH_REACHED));
-	use_plainly();
+	use_sizes(0);
 }
 
 static void explicit(void)
@@ -124,7 +146,7 @@ static void explicit(void)
 /* The thread's storage still describes the cache, whose stack is by now one of these blocks. */
 static void cache_disabled(void)
 {
-	use_plainly();
+	use_sizes(0);
 	REQUIRE(je.control("thread.tcache.enabled", NULL, NULL, &(bool){ false }, 1) == 0);
 	for (size_t size = 24 * KIB; size <= 128 * KIB; size += 4 * KIB)
 		keep(make("kept", size, IN_ARENA(0), TRUTH_REACHED))[1] =
@@ -164,7 +186,8 @@ static void **make_in_glibc(const char *name, const char *state)
 static void cross(void **from, const char *state)
 {
 	for (int i = 0; i < 6; i++)
-		from = from[1] = i % 2 ? make("ours", ODD, 0, state) : make_in_glibc("theirs", state);
+		from = from[1] =
+			i % 2 ? make("ours", ODD, 0, state) : make_in_glibc("theirs", state);
 }
 
 static void crossing(void)
