@@ -39,8 +39,8 @@ class HttpClient:
 
 
 class StreamClient:
-    def __init__(self, port):
-        with socket.create_connection((HOST, port), TIMEOUT) as connection:
+    def __init__(self, port, timeout=TIMEOUT):
+        with socket.create_connection((HOST, port), timeout) as connection:
             self.stream = connection.makefile("rwb")
         self.close = self.stream.close
 
@@ -68,6 +68,24 @@ class MemcachedClient(StreamClient):
         header, value = self.request(f"get {key}", "END")
         expect(header, f"VALUE {key} 0 {len(value)}")
         return value
+
+
+class RedisClient(StreamClient):
+    def request(self, *words):
+        """Returns an answer that is one string or number."""
+        self.send(f"*{len(words)}\r\n".encode() + b"".join(
+            f"${len(word)}\r\n{word}\r\n".encode() for word in map(str, words)))
+        line = self.stream.readline().decode()
+        if line[:1] in ("+", ":"):
+            return line[1:-2]
+        expect(line[:1], "$")
+        return self.stream.read(int(line[1:]) + 2)[:-2].decode()
+
+    def put(self, key, value):
+        expect(self.request("SET", key, value), "OK")
+
+    def get(self, key):
+        return self.request("GET", key)
 
 
 class PostgresClient(StreamClient):

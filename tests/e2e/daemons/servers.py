@@ -124,6 +124,32 @@ class Memcached(Daemon):
                 "-u", "root"]
 
 
+class Redis(Daemon):
+    name = "Redis"
+    client = clients.RedisClient
+
+    def prepare(self):
+        # One program does all of Redis's jobs, and goes by its name.
+        program = self.directory / "redis-server"
+        program.symlink_to(find_program("redis-check-rdb"))
+        return [program, "--bind", clients.HOST, "--port", str(self.port), "--save", "",
+                "--enable-debug-command", "local"]
+
+    @contextlib.contextmanager
+    def benchmark(self):
+        """Keeps redis-benchmark running over all its kinds of value."""
+        command = [find_program("redis-benchmark"), "-h", clients.HOST, "-p", str(self.port), "-l",
+                   "-c", "8", "-P", "16", "-n", "2000", "-r", "100000",
+                   "-t", "set,get,incr,lpush,rpop,sadd,spop,hset,zadd,zpopmin,mset"]
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as run:
+            try:
+                yield
+                if run.poll() is not None:
+                    raise AssertionError(f"redis-benchmark ended with {run.returncode}")
+            finally:
+                run.kill()
+
+
 class Postgres(Daemon):
     name = "PostgreSQL"
     client = clients.PostgresClient
@@ -189,4 +215,4 @@ class Node(Daemon):
         return [find_program("node"), HERE / "store.js", str(self.port)]
 
 
-ALL = [Nginx, Memcached, Postgres, Python, Perl, Node]
+ALL = [Nginx, Memcached, Redis, Postgres, Python, Perl, Node]

@@ -11,6 +11,7 @@
  * Every address kept here or in those files is inverted, so that it keeps no block alive.
  */
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -57,11 +58,6 @@ struct poisoned {
 	_Atomic uint64_t inverted;
 	size_t size;
 };
-
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
-void __libc_free(void *block);
-void *__libc_realloc(void *block, size_t size);
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 static char request_path[PATH_MAX], planted_path[PATH_MAX], alarms_path[PATH_MAX];
 static struct poisoned poisoned[2 * MAX_POISONED];
@@ -203,19 +199,31 @@ static bool leak_in_mid_run(const void *block)
 	return dice;
 }
 
+/* The daemon's own malloc need not be glibc's. */
+static void *next_function(void *_Atomic *known, const char *name)
+{
+	if (!*known)
+		*known = dlsym(RTLD_NEXT, name);
+	return *known;
+}
+
 void free(void *ptr)
 {
+	static void *_Atomic next;
+
 	if (is_poisoned(ptr))
 		raise_alarm(ptr, "was reported LEAKED, then freed");
-	if (!leak_in_mid_run(ptr))
-		__libc_free(ptr);
+	if (ptr && !leak_in_mid_run(ptr))
+		((__typeof__(free) *)next_function(&next, "free"))(ptr);
 }
 
 void *realloc(void *ptr, size_t size)
 {
+	static void *_Atomic next;
+
 	if (is_poisoned(ptr))
 		raise_alarm(ptr, "was reported LEAKED, then reallocated");
-	return __libc_realloc(ptr, size);
+	return ((__typeof__(realloc) *)next_function(&next, "realloc"))(ptr, size);
 }
 
 /* Yama's permission is not inherited, so each forked worker gives it again. */
@@ -243,6 +251,8 @@ static __attribute__((constructor)) void start(void)
 	snprintf(planted_path, sizeof(planted_path), "%s/planted", directory);
 	snprintf(alarms_path, sizeof(alarms_path), "%s/alarms", directory);
 
+	/* Once a dlopen has failed, dlsym would call free before it had found it. */
+	free(realloc(NULL, 1));
 	allow_tracing();
 	pthread_atfork(NULL, NULL, allow_tracing);
 	sigaction(SIGRTMAX, &action, NULL);
