@@ -81,6 +81,11 @@ static struct stack describe(const struct plumber_target *target,
 	if (!records_stack(descriptor)) {
 		stack.tls = (struct range){ self - min_u64(static_tls_bound(target), self),
 					    self + sizeof(*descriptor) };
+		/* The first thread's are in libc's bss. */
+		if (modules_find(&target->modules, descriptor->key_values))
+			stack.key_values =
+				(struct range){ descriptor->key_values,
+						descriptor->key_values + KEY_VALUES_SIZE };
 		return stack;
 	}
 
@@ -144,7 +149,7 @@ static bool find_descriptor(struct plumber_target *target, struct range range,
 		       descriptor);
 }
 
-/* gcore leaves guards out, but the bottom of a stack has rarely been written to. */
+/* gcore calls a guard readable, or leaves it out. The bottom of a stack is seldom written. */
 static bool may_start_with_stack(struct plumber_target *target, const struct mapping *mapping)
 {
 	const struct mapping *below = mappings_find(&target->mappings, mapping->range.start - 1);
@@ -153,7 +158,7 @@ static bool may_start_with_stack(struct plumber_target *target, const struct map
 	if (!mapping_is_anonymous(mapping) || !(mapping->flags & MAPPING_WRITE))
 		return false;
 	if (below)
-		return !(below->flags & MAPPING_READ);
+		return mapping_is_anonymous(below) && !(below->flags & MAPPING_WRITE);
 	return !target->ops->hold &&
 	       target_read_all(target, mapping->range.start, &first_word, WORD) && !first_word;
 }

@@ -6,20 +6,15 @@
 #define DOUBLING_LIMIT 40
 
 const struct release jemalloc_releases[] = {
-	/* 5.3 */
-	{ .state_shift = 17,
-	  .state_bits = 3,
-	  .from_huge_pages = 1 << 14,
-	  .cache_style = CACHE_SPLIT,
-	  .cache_links = 40 },
-	/* 5.1 and 5.2 */
-	{ .state_shift = 16, .state_bits = 2, .cache_style = CACHE_COUNTED, .cache_links = 48 },
+	{ 17, 3, CACHE_SPLIT, 1 << 14 }, /* 5.3 */
+	{ 16, 2, CACHE_COUNTED, 0 },	 /* 5.1 and 5.2 */
+	{ 15, 2, CACHE_COUNTED, 0 },	 /* 5.0 */
 };
 
 /* Redis configures its own copy with the second. */
 const unsigned jemalloc_quanta[] = { 16, 8 };
 
-unsigned layout_page_shift(uint64_t base_offset)
+unsigned jemalloc_page_shift(uint64_t base_offset)
 {
 	static const uint16_t offsets[] = { 192, 256, 384, 640, 1152 };
 
@@ -30,7 +25,7 @@ unsigned layout_page_shift(uint64_t base_offset)
 }
 
 /* One word, then eight multiples of the quantum, then four classes to each doubling. */
-uint64_t layout_class_size(const struct layout *layout, unsigned class)
+uint64_t jemalloc_class_size(const struct layout *layout, unsigned class)
 {
 	const uint64_t quantum = layout->quantum, step = class + (quantum == WORD);
 
@@ -43,16 +38,16 @@ uint64_t layout_class_size(const struct layout *layout, unsigned class)
 					  : 0;
 }
 
-unsigned layout_no_class(const struct layout *layout)
+unsigned jemalloc_no_class(const struct layout *layout)
 {
 	return layout->quantum == WORD ? 235 : 232;
 }
 
-unsigned layout_classes_below(const struct layout *layout, uint64_t size)
+unsigned jemalloc_classes_below(const struct layout *layout, uint64_t size)
 {
 	unsigned class = 0;
 
-	while (layout_class_size(layout, class) < size)
+	while (jemalloc_class_size(layout, class) < size)
 		class ++;
 	return class;
 }

@@ -15,14 +15,6 @@ const uint16_t musl_class_units[CLASS_COUNT] = {
 	584, 682, 818, 1023, 1169, 1364, 1637, 2047, 2340, 2730, 3276, 4095, 4680, 5460, 6552, 8191,
 };
 
-/* musl's loader is also its libc. Run as a command, it is the main module. */
-const struct module *musl_likely_module(const struct plumber_target *target)
-{
-	const uint64_t loader = target_auxv(target, AT_BASE);
-
-	return loader ? modules_find(&target->modules, loader) : target_main_module(target);
-}
-
 static bool is_context(struct plumber_target *target, const uint8_t *bytes)
 {
 	struct context context;
@@ -64,6 +56,23 @@ struct plumber_error *musl_find_context(struct musl *musl)
 				musl->context = start + at;
 		end = start;
 	}
+	return NULL;
+}
+
+/* The secret comes from the kernel's random bytes, and the first area follows a guard page. */
+struct plumber_error *musl_confirm_dormant(const struct musl *musl)
+{
+	struct plumber_target *target = musl->target;
+	uint64_t secret, word;
+
+	if (!target_read_all(target, target_auxv(target, AT_RANDOM) + WORD, &secret, WORD) ||
+	    !secret)
+		return NULL;
+	vec_for_each(mapping, &target->mappings)
+		if (mapping_is_anonymous(mapping) &&
+		    ranges_have(&target->content.written, mapping->range.start) &&
+		    target_read_all(target, mapping->range.start, &word, WORD) && word == secret)
+			return musl_refuse("its context cannot be found");
 	return NULL;
 }
 
