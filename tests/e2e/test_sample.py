@@ -28,14 +28,15 @@ class Statuses(sampling.TestCase):
         self.assertTrue(record["groups"] and record["types"] and record["owners"])
 
     def test_one_failure_stops_no_other_and_gets_one_line(self):
-        foreign = self.start(harness.build("foreign.c", "-static", compiler="musl-gcc", libs=()))
+        foreign = self.start(harness.build("foreign.c", "-m32", "-I/usr/include/x86_64-linux-gnu",
+                                           libs=()))
         shop = self.service("shop", "lose 5")
         run = self.sample("--name", "till", "-p", foreign.pid, "--name", "shop", "--json",
                           "--fail-over", "0", status=2)
         report = schemas.validate(run.json())
         self.assertEqual(outcomes(report["samples"]), [
-            ("till", None, "nothing_selected"), ("foreign", foreign.pid, "unknown_allocator"),
-            ("shop", shop.pid, None)])
+            ("till", None, "nothing_selected"),
+            ("foreign", foreign.pid, "unsupported_architecture"), ("shop", shop.pid, None)])
         self.assertEqual(report["samples"], records(self.history))
         self.assertEqual((report["status"], len(report["exceeded"])), (2, 1))
         self.assertEqual([line.split(": ")[1] for line in run.stderr.splitlines()],
