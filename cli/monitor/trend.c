@@ -28,6 +28,10 @@
 /* A rise must be so many times the scatter: with that certainty of order, and without. */
 #define RISE_SCATTERS 3.0
 #define PLAIN_RISE_SCATTERS 10.0
+/* What strays so many times further in many steps than in one has no level to return to. */
+#define STRAYING 1.2
+/* It must then rise so many times as far as a random walk with its steps is likely to. */
+#define CERTAIN_DRIFT 2.5
 /* A rise has ended once it has paused for this share of its length. */
 #define PAUSE_SHARE (1.0 / 16)
 /* Arrays grow by half at least, and then last at most twice as long as before. */
@@ -162,6 +166,30 @@ static double order_of(const struct line *line)
 	return surplus / sqrt(n * (n - 1) * (2 * n + 5) / 18);
 }
 
+/* How far it moves about the line in so many steps, three times out of four at most. */
+static double stride_of(const struct line *line, size_t steps)
+{
+	double moves[FIT_POINTS];
+
+	for (size_t i = steps; i < line->count; i++)
+		moves[i - steps] = fabs(height_over(line, line->points[i]) -
+					height_over(line, line->points[i - steps]));
+	return quantile(moves, line->count - steps, 0.75);
+}
+
+/* A random walk is often in order by chance. Unlike noise, waves and teeth, it never comes back. */
+static bool may_wander(const struct line *line, double rise)
+{
+	const double step = stride_of(line, 1);
+
+	if (rise >= CERTAIN_DRIFT * step * sqrt((double)line->count))
+		return false;
+	for (size_t steps = line->count / 8 + 2; steps <= line->count / 2; steps++)
+		if (stride_of(line, steps) < STRAYING * step)
+			return false;
+	return true;
+}
+
 /* Whether it goes one way throughout, unlike a single step. `sign` is 1 for up and -1 for down. */
 static bool moves(const struct line *line, double sign)
 {
@@ -174,7 +202,7 @@ static bool moves(const struct line *line, double sign)
 	if (rise <= 0 || fmin(middle - early, late - middle) <= (late - early) / 8 || late <= early)
 		return false;
 	if (sign * order_of(line) >= CERTAIN_ORDER)
-		return rise > RISE_SCATTERS * line->scatter;
+		return rise > RISE_SCATTERS * line->scatter && !may_wander(line, rise);
 
 	/* Time is in whole seconds, which alone can put a point so far off. */
 	const double blur = fabs(line->slope) / 2;

@@ -228,6 +228,43 @@ START_TEST(a_handful_of_noise_seldom_grows)
 }
 END_TEST
 
+/* Of so many samples. `drift` is the whole rise, in standard deviations of where the walk ends. */
+static unsigned percent_of_walks_that_grow(size_t count, double drift, uint64_t seed)
+{
+	static struct point points[500];
+	unsigned growing = 0;
+
+	for (unsigned round = 0; round < 200; round++) {
+		double bytes = BASE;
+
+		for (size_t i = 0; i < count; i++) {
+			bytes += NOISE * (random_share(&seed) - random_share(&seed) +
+					  drift / sqrt(6 * (double)count));
+			points[i] = (struct point){ START + (time_t)i * INTERVAL, bytes };
+		}
+		growing += trend_of(points, count).grows;
+	}
+	return growing / 2;
+}
+
+START_TEST(a_random_walk_seldom_grows_unless_it_drifts)
+{
+	for (size_t count = 40; count <= 500; count += 230) {
+		ck_assert_uint_le(percent_of_walks_that_grow(count, 0, count), 7);
+		ck_assert_uint_ge(percent_of_walks_that_grow(count, 6, count), 95);
+	}
+}
+END_TEST
+
+START_TEST(three_daily_waves_are_not_taken_for_wandering)
+{
+	const struct shape shape = { .days = 3, .leak = 3e7, .wave = 2e7, .noise = NOISE };
+
+	for (uint64_t seed = 0; seed < ROUNDS; seed++)
+		ck_assert_msg(trend_of_shape(&shape, seed).grows, "seed %lu", seed);
+}
+END_TEST
+
 /* As from a host that booted in 1970, or whose clock leapt ahead once. */
 START_TEST(a_stray_date_changes_nothing)
 {
@@ -284,5 +321,6 @@ UNIT_SUITE(trend, a_leak_is_measured_through_what_hides_it, what_goes_nowhere_do
 	   a_cache_that_has_filled_has_levelled_off,
 	   an_array_that_doubles_grows_until_its_next_leap_is_overdue, a_fall_is_told,
 	   a_handful_of_samples_is_enough, a_handful_that_stops_or_steps_does_not_grow,
-	   a_handful_of_noise_seldom_grows, a_stray_date_changes_nothing,
+	   a_handful_of_noise_seldom_grows, a_random_walk_seldom_grows_unless_it_drifts,
+	   three_daily_waves_are_not_taken_for_wandering, a_stray_date_changes_nothing,
 	   thinning_is_bounded_and_fair_in_any_order)
