@@ -4,6 +4,7 @@
 #include "attach/base/units.h"
 #include "cli/monitor/folding.h"
 #include "cli/monitor/input.h"
+#include "cli/monitor/json_recycling.h"
 #include "cli/monitor/reports.h"
 #include "cli/monitor/rotations.h"
 
@@ -130,6 +131,7 @@ struct plumber_error *history_load(const struct history_query *query, struct his
 	};
 
 	*history = (struct history){ 0 };
+	json_recycle_blocks();
 	for (size_t i = 0; i < query->path_count; i++)
 		TRY(read_with_rotations(&loading, query->paths[i]));
 	if (!history->series.count)
