@@ -32,6 +32,12 @@ def require(command):
         raise unittest.SkipTest(f"{command} is not installed")
 
 
+def compress(command, data, *options):
+    require(command)
+    return subprocess.run([command, "-1", "-c", *options], input=data, stdout=subprocess.PIPE,
+                          check=True).stdout
+
+
 def gdb(*arguments):
     """All that gdb prints."""
     require("gdb")

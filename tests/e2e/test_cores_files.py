@@ -3,19 +3,12 @@
 import os
 import random
 import struct
-import subprocess
 
 import cores
 import harness
-from cores import NT_FILE, NT_PRSTATUS, PAGE, Core, CoreCase
+from cores import NT_FILE, NT_PRSTATUS, PAGE, Core, CoreCase, compress
 
 COMPRESSORS = ("zstd", "lz4", "xz", "gzip", "bzip2")
-
-
-def compress(command, data, *options):
-    cores.require(command)
-    return subprocess.run([command, "-1", "-c", *options], input=data, stdout=subprocess.PIPE,
-                          check=True).stdout
 
 
 class FileCase(CoreCase):

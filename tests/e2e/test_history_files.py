@@ -7,6 +7,7 @@ import lzma
 import os
 import random
 
+import cores
 import harness
 from histories import DAY, HOUR, MIB, START, leaking, lines, record, stamp
 
@@ -158,6 +159,23 @@ class Rotations(Case):
             report = self.load(*named)
             self.assert_samples(report, 6)
             self.assertEqual(self.names(report), suffixes)
+
+    def test_zstd_and_lz4_whole_in_two_frames_and_cut_short(self):
+        old = lines(leaking(range(400)))
+        self.write(lines(leaking([400])))
+        for command, suffix, small_blocks in ("zstd", ".1.zst", []), ("lz4", ".1.lz4", ["-B4"]):
+            with self.subTest(command):
+                packed = cores.compress(command, old, *small_blocks)
+                path = self.write(packed, suffix)
+                self.assert_samples(self.load(), 401)
+                self.write(cores.compress(command, old[:999]) + cores.compress(command, old[999:]),
+                           suffix)
+                self.assert_samples(self.load(), 401)
+                self.write(packed[:-20], suffix)
+                report = self.load(status=3)
+                self.assertGreater(report["series"][0]["samples"], 100)
+                self.assertIn("cut short", report["warnings"][-1]["message"])
+                path.unlink()
 
     def test_the_live_file_may_be_missing_empty_or_torn(self):
         self.write(PLAIN, ".1.gz")
