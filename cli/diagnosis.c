@@ -100,8 +100,10 @@ static void describe_leak(FILE *out, const struct group *group, uint64_t bytes,
 		fputs("in blocks of many sizes and shapes", out);
 		return;
 	}
-	if (largest->bytes < bytes)
+	if (strcmp(size_text(largest->bytes).text, size_text(bytes).text) != 0)
 		fprintf(out, "%s of it ", size_text(largest->bytes).text);
+	else if (largest->bytes < bytes)
+		fputs("nearly all ", out);
 	fprintf(out, "in %" PRIu64 " x %s%s", largest->count, largest->name,
 		largest->guess ? " (a guess)" : "");
 }

@@ -50,6 +50,11 @@ class Statuses(sampling.TestCase):
                          rf"{damaged.pid} is incomplete \(heap_damaged\).*\n.*--fail-over")
         self.sample(*arguments, "--name", "till", status=2)
 
+    def test_the_verdict_does_not_say_one_size_twice(self):
+        self.sample(*self.service("shop", "lose 2000", "drop").source)
+        self.assertRegex(records(self.history)[0]["verdict"]["message"],
+                         r"^1.9 MiB has leaked, nearly all in 2000 x ")
+
     def test_fail_over_is_on_the_sum_of_each_service_less_what_is_suppressed(self):
         lost = sum(self.service("shop", "lose 5").facts["lost"] for _ in range(2))
         self.service("till", "lose 7")

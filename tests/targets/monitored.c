@@ -2,6 +2,7 @@
  * A service to sample. Its commands:
  *
  *	lose N		leaks N blocks
+ *	drop		leaks one block of another size
  *	keep N		adds N blocks to session_cache
  *	grow N		goes on adding N a second to session_cache, by the clock
  *	ballast		adds enough heap for a hold to last some milliseconds
@@ -109,6 +110,8 @@ static void obey(const char *command)
 
 	for (long i = 0; strncmp(command, "lose", 4) == 0 && i < count; i++)
 		lost += (long)malloc_usable_size(truth_clear(malloc(BLOCK)));
+	if (strcmp(command, "drop") == 0)
+		lost += (long)malloc_usable_size(truth_clear(malloc(BLOCK / 2)));
 	for (long i = 0; strncmp(command, "keep", 4) == 0 && i < count; i++)
 		add_session();
 	truth_fact("lost", lost);
