@@ -80,7 +80,9 @@ static bool measure_fit(struct model *model, struct ctype *type, uint64_t size, 
 		}
 	}
 	fit->from_system = is_from_system(type);
-	return true;
+	/* Headers bring in structs that the program never allocates, so size alone is too little.
+	 */
+	return layout || !fit->from_system;
 }
 
 static int compare_fits(const void *left, const void *right)

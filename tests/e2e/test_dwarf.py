@@ -138,6 +138,8 @@ class Typing(harness.TestCase):
         self.assertIn("the only struct", ticket["evidence"])
         self.assertEqual((user["name"], user["guess"]), ("struct user", True))
         self.assertIn("struct user, struct passwd", user["evidence"])
+        blank = target.block("blank").size
+        self.assertEqual(by_size[blank]["name"], f"{blank}-byte block")
 
     def test_damaged_dwarf_is_survived(self):
         program = self.scratch() / "typed"
