@@ -10,12 +10,8 @@ static struct plumber_error *run(const struct options *options, enum exit_status
 		.b = { .label = "B", .text = options->operands[1] },
 	};
 
-	if (same_file(options->output, comparison.a.text) ||
-	    same_file(options->output, comparison.b.text))
-		return error_new(
-			ERROR_USAGE,
-			"the output would replace %s, which is to be compared; give -o another name",
-			options->output);
+	TRY(spare_input(options, comparison.a.text));
+	TRY(spare_input(options, comparison.b.text));
 	TRY(job_open_output(&job));
 	TRY(operands_load(options, &comparison.a, &comparison.b, &comparison.warnings));
 	TRY(comparison_run(&comparison));

@@ -3,15 +3,6 @@
 
 #include "cli/report/text.h"
 
-static struct plumber_error *refuse_to_replace(const char *output, const char *input)
-{
-	if (!same_file(output, input))
-		return NULL;
-	return error_new(ERROR_USAGE,
-			 "the output would replace %s, which is a history; give -o another name",
-			 output);
-}
-
 static struct plumber_error *run(const struct options *options, enum exit_status *status)
 {
 	const struct history_query query = {
@@ -28,7 +19,7 @@ static struct plumber_error *run(const struct options *options, enum exit_status
 	TRY(job_open_output(&job));
 	TRY(history_load(&query, &history));
 	vec_for_each(file, &history.files)
-		TRY(refuse_to_replace(options->output, file->path));
+		TRY(spare_input(options, file->path));
 	if (!options->json)
 		text_print_warnings(stderr, false, &history.warnings);
 	TRY(options->json ? json_print_history(&job, &history)

@@ -25,14 +25,23 @@ bool same_file(const char *a, const char *b)
 	       first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
+struct plumber_error *error_would_replace(const char *input)
+{
+	return error_new(ERROR_USAGE,
+			 "the output would replace %s, which is to be read; give -o another name",
+			 input);
+}
+
+struct plumber_error *spare_input(const struct options *options, const char *input)
+{
+	return same_file(options->output, input) ? error_would_replace(input) : NULL;
+}
+
 struct plumber_error *open_target(const struct options *options, struct progress *progress,
 				  struct plumber_target **target)
 {
-	if (same_file(options->output, options->core) || same_file(options->output, options->exe))
-		return error_new(
-			ERROR_USAGE,
-			"the output would replace %s, which is to be read; give -o another name",
-			options->output);
+	TRY(spare_input(options, options->core));
+	TRY(spare_input(options, options->exe));
 	if (options->core)
 		return core_open(options->core, options->exe, options->sysroot, progress, target);
 	return plumber_target_open_pid(options->pid, target);

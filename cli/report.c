@@ -3,6 +3,7 @@
 
 #include "cli/monitor/record.h"
 #include "cli/monitor/rotations.h"
+#include "cli/parse.h"
 #include "cli/report/html/data.h"
 #include "cli/report/html/page.h"
 
@@ -18,7 +19,12 @@ static struct plumber_error *list_histories(const struct options *options, path_
 static struct plumber_error *check_sources(const struct options *options, const path_vec *paths)
 {
 	const bool has_target = options->pid || options->core;
+	pid_t pid;
 
+	vec_for_each(path, paths)
+		if (parse_pid(*path, &pid) && access(*path, F_OK) < 0)
+			return error_new(ERROR_USAGE,
+					 "a pid needs its option; try plumber report -p %d", pid);
 	if (!has_target && !paths->count)
 		return error_new(ERROR_USAGE,
 				 "nothing to report on; give -p PID, -c CORE, or a history file");
@@ -40,13 +46,6 @@ static bool is_file(const struct stat *file, const char *path)
 	       other.st_dev == file->st_dev && other.st_ino == file->st_ino;
 }
 
-static struct plumber_error *refuse_to_replace(const char *input)
-{
-	return error_new(ERROR_USAGE,
-			 "the output would replace %s, which is to be read; give -o another name",
-			 input);
-}
-
 static struct plumber_error *spare_inputs(const struct options *options, const path_vec *paths)
 {
 	struct stat output;
@@ -56,14 +55,14 @@ static struct plumber_error *spare_inputs(const struct options *options, const p
 	    !S_ISREG(output.st_mode))
 		return NULL;
 	if (is_file(&output, options->suppressions))
-		return refuse_to_replace(options->suppressions);
+		return error_would_replace(options->suppressions);
 	vec_for_each(path, paths) {
 		CLEANUP(rotations_free) rotation_vec rotations = { 0 };
 
 		TRY(rotations_find(*path, 0, &rotations));
 		vec_for_each(rotation, &rotations)
 			if (is_file(&output, rotation->path))
-				return refuse_to_replace(rotation->path);
+				return error_would_replace(rotation->path);
 	}
 	return NULL;
 }

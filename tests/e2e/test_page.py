@@ -45,6 +45,9 @@ class Sources(pages.PageCase):
             self.assertEqual(report["owners"][0]["roots"][0]["name"], "sessions")
             self.assertTrue(report["owners"][0]["holds"])
 
+    def test_a_bare_pid_is_told_its_option(self):
+        self.assertIn("report -p 4121", self.assert_refused("usage", "report", 4121))
+
     def test_a_page_embeds_what_json_prints(self):
         history = self.two_services()
         embedded = pages.data_in(self.page(history))
