@@ -35,9 +35,14 @@ static struct plumber_error *check_files_differ(const struct options *options)
 						 "%s is named for two purposes; give each a file "
 						 "of its own",
 						 paths[i]);
-	if (options->json && !options->output && journal_is_stdout(options->history))
-		return error_new(ERROR_USAGE, "--json and --history would both write to standard "
-					      "output; leave one out");
+
+	const int printers = (options->json && !options->output) +
+			     journal_is_stdout(options->history) +
+			     journal_is_stdout(options->prometheus);
+	if (printers > 1)
+		return error_new(
+			ERROR_USAGE,
+			"only one of --json, --history and --prometheus can write to standard output; give the others a file");
 	return NULL;
 }
 

@@ -79,6 +79,11 @@ int open_regular(int dir, const char *path)
 	return fd < 0 && errno == ENOENT ? openat(dir, path, flags) : fd;
 }
 
+bool user_is_trusted(uid_t user)
+{
+	return user == 0 || user == geteuid();
+}
+
 const char *text_field(const char *text, const char *key)
 {
 	for (const char *line = text; line; line = strchr(line, '\n')) {

@@ -11,6 +11,8 @@ char *read_text(int dir, const char *path);
 char *read_link(int dir, const char *path);
 /* Opens for reading only a regular file: merely opening a device or a FIFO can have effects. */
 int open_regular(int dir, const char *path);
+/* Whether what this user owns may direct plumber: it is root, or plumber's own user. */
+bool user_is_trusted(uid_t user);
 
 /* What follows `key` and blanks on the first line that starts with it, or NULL. */
 const char *text_field(const char *text, const char *key);

@@ -42,6 +42,26 @@ bool journal_is_fifo(const char *path)
 	return !journal_is_stdout(path) && stat(path, &status) == 0 && S_ISFIFO(status.st_mode);
 }
 
+/*
+ * Root often keeps a history among the service's own logs, where a link could lead it to create
+ * any file, or to write on a disk. The flag covers a link that is made after this look.
+ */
+static struct plumber_error *open_guarded(struct journal *journal, const char *path, int flags,
+					  mode_t mode)
+{
+	struct stat entry;
+	const bool is_link = lstat(path, &entry) == 0 && S_ISLNK(entry.st_mode);
+
+	if (is_link && !user_is_trusted(entry.st_uid))
+		return error_new(
+			ERROR_WRITE_FAILED,
+			"%s is another user's link, so it was not followed; give --history "
+			"the file itself",
+			path);
+	journal->fd = open(path, flags | (is_link ? 0 : O_NOFOLLOW) | O_NOCTTY | O_CLOEXEC, mode);
+	return journal->fd < 0 ? error_writing(path, errno) : NULL;
+}
+
 /* A crash can leave zeroes or a torn first line, and `tail -c` the end of one. */
 static bool begins_like_history(const char *head, size_t size)
 {
@@ -101,9 +121,8 @@ static struct plumber_error *open_stream(struct journal *journal, const char *pa
 		if ((fcntl(journal->fd, F_GETFL) & O_ACCMODE) == O_RDONLY)
 			return error_writing("standard output", EBADF);
 	} else {
-		journal->fd = open(path, O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-		if (journal->fd >= 0)
-			fcntl(journal->fd, F_SETFL, 0);
+		TRY(open_guarded(journal, path, O_WRONLY | O_NONBLOCK, 0));
+		fcntl(journal->fd, F_SETFL, O_APPEND);
 	}
 	return journal->fd < 0 ? error_writing(path, errno) : NULL;
 }
@@ -125,10 +144,7 @@ static struct plumber_error *journal_open(struct journal *journal, const char *p
 	for (int tries = 0; !tries || (tries < REOPEN_LIMIT && !still_named(journal, path));
 	     tries++) {
 		journal_close(journal);
-		journal->fd = open(path, O_RDWR | O_APPEND | O_CREAT | O_NOCTTY | O_CLOEXEC,
-				   secret ? 0600 : 0666);
-		if (journal->fd < 0)
-			return error_writing(path, errno);
+		TRY(open_guarded(journal, path, O_RDWR | O_APPEND | O_CREAT, secret ? 0600 : 0666));
 		journal->locked = await_lock(journal->fd);
 		if (fstat(journal->fd, &journal->status) < 0)
 			return error_writing(path, errno);

@@ -8,6 +8,8 @@
 #include <time.h>
 
 #include "attach/base/file.h"
+#include "attach/core/codec.h"
+#include "cli/monitor/journal.h"
 #include "cli/monitor/service_sum.h"
 #include "cli/report/json.h"
 #include "cli/report/memory.h"
@@ -324,6 +326,18 @@ static struct plumber_error *date_successes(struct metrics *metrics, const char 
 	return NULL;
 }
 
+/* With two options swapped, months of samples would be gone in one rename. */
+static bool may_be_history(const char *path)
+{
+	AUTO_CLOSE const int fd = open_regular(AT_FDCWD, path);
+	char head[PAGE] = "";
+
+	if (fd >= 0)
+		read_at(fd, head, sizeof(head) - 1, 0);
+	return codec_recognise((const uint8_t *)head) ||
+	       (*head != '#' && strstr(head, "\"schema\""));
+}
+
 /*
  * The directory often belongs to node_exporter's user, while plumber runs as root. So a link or a
  * pipe that someone else has put there is replaced, and not followed.
@@ -332,8 +346,17 @@ struct plumber_error *metrics_open(struct outfile *file, const char *path)
 {
 	struct stat entry;
 
-	if (lstat(path, &entry) == 0 && !S_ISREG(entry.st_mode) &&
-	    (entry.st_uid == geteuid() || entry.st_uid == 0))
+	if (journal_is_stdout(path)) {
+		*file = (struct outfile){ .fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0) };
+		return file->fd < 0 ? error_writing("standard output", errno) : NULL;
+	}
+	if (may_be_history(path))
+		return error_new(
+			ERROR_WRITE_FAILED,
+			"%s seems to hold samples, so it was left alone; give --prometheus "
+			"another name, ending in .prom",
+			path);
+	if (lstat(path, &entry) == 0 && !S_ISREG(entry.st_mode) && user_is_trusted(entry.st_uid))
 		TRY(outfile_open(file, path, false));
 	else
 		TRY(outfile_open_entry(file, path));

@@ -25,6 +25,7 @@ struct plumber_error *pidfile_read(const char *path, struct pidfile *file)
 		return error_new(ERROR_READ_FAILED,
 				 "cannot read %s: %m; name a pidfile that plumber may read", path);
 	text[read_at(fd, text, sizeof(text) - 1, 0)] = '\0';
+	file->owner = status.st_uid;
 	file->written = status.st_mtim;
 
 	char *word = text + (starts_with(text, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0);
@@ -54,4 +55,17 @@ bool pidfile_predates(const struct pidfile *file, const struct entrant *entrant)
 	const double process_age =
 		seconds_of(uptime) - (double)entrant->start_ticks / (double)sysconf(_SC_CLK_TCK);
 	return seconds_of(now) - seconds_of(file->written) > process_age + SLACK_SECONDS;
+}
+
+bool pidfile_may_name(const struct pidfile *file, const struct entrant *entrant)
+{
+	if (user_is_trusted(file->owner))
+		return true;
+
+	AUTO_FREE char *status = entrant_read(entrant, "status");
+	const char *ids = status ? text_field(status, "Uid:") : NULL;
+	char *effective;
+
+	return ids && (strtoul(ids, &effective, 10) == file->owner ||
+		       strtoul(effective, NULL, 10) == file->owner);
 }

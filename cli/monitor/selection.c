@@ -135,6 +135,11 @@ static struct plumber_error *select_pidfile(const struct selection *selection, s
 				 "%s is stale: process %d (%s) started after it was written; check "
 				 "that the service is running, or touch the file if that is it",
 				 path, file.pid, entrant_program(master));
+	if (!pidfile_may_name(&file, master))
+		return error_new(ERROR_NOTHING_SELECTED,
+				 "%s belongs to user %u, but process %d (%s) does not; if that is "
+				 "the service, give the file to root, or use --unit",
+				 path, file.owner, file.pid, entrant_program(master));
 	return add_with_workers(&selection->roster, pick, master);
 }
 

@@ -14,6 +14,7 @@ import isolation
 
 LIBC = ctypes.CDLL(None, use_errno=True)
 PTRACE_SEIZE, PR_SET_NAME = 0x4206, 15
+NOBODY = 65534
 
 
 def records(path):
@@ -83,6 +84,12 @@ class TestCase(isolation.TestCase):
         for command in commands:
             target.send(command)
         return target
+
+    def give_away(self, path):
+        try:
+            os.lchown(path, NOBODY, NOBODY)
+        except OSError as error:
+            self.skipTest(f"there is no other user to give a file to: {error}")
 
     def background(self, *command, **options):
         process = subprocess.Popen(command, **options)

@@ -113,6 +113,14 @@ class Textfile(Case):
         self.assertEqual(list(self.directory.glob("*.prom")), [path])
 
     @harness.needs_root
+    def test_a_dash_is_standard_output(self):
+        arguments = "sample", *self.drifting().source, "--service", "shop", "--prometheus", "-"
+        run = harness.plumber(*arguments, status=0, cwd=self.directory)
+        self.assertEqual(run.stdout.count('plumber_scan_success{service="shop"} 1\n'), 1)
+        self.assertEqual(list(self.directory.iterdir()), [])
+        run = harness.plumber(*arguments, "--history", "-", status=2, cwd=self.directory)
+        self.assertIn("standard output", run.stderr)
+
     def test_a_link_is_followed_only_if_it_is_ours(self):
         target = self.drifting()
         link, elsewhere = self.directory / "plumber-shop.prom", self.directory / "elsewhere"

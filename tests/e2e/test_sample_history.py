@@ -46,6 +46,27 @@ class Appending(sampling.TestCase):
                 self.assertIn("left alone", self.sample(*self.shop.source, status=2).stderr)
                 self.assertEqual(self.history.read_bytes(), content)
 
+    def test_a_link_is_followed_only_if_it_is_ours(self):
+        elsewhere = self.directory / "elsewhere"
+        for destination in "/dev/null", elsewhere:
+            self.history.unlink(missing_ok=True)
+            self.history.symlink_to(destination)
+            self.give_away(self.history)
+            self.assertIn("another user's link", self.sample(*self.shop.source, status=2).stderr)
+        self.assertFalse(elsewhere.exists())
+        os.lchown(self.history, 0, 0)
+        self.sample(*self.shop.source)
+        self.assertEqual(line_count(elsewhere), 1)
+
+    def test_metrics_do_not_replace_a_history(self):
+        self.sample(*self.shop.source)
+        line = self.history.read_bytes()
+        for content in line, b"\xef\xbb\xbf" + line, gzip.compress(line):
+            self.history.write_bytes(content)
+            self.assertIn("left alone", self.assert_refused(
+                "write_failed", "sample", *self.shop.source, "--prometheus", self.history))
+            self.assertEqual(self.history.read_bytes(), content)
+
     def test_contents_are_for_the_owner_alone(self):
         def mode():
             return stat.S_IMODE(self.history.stat().st_mode)

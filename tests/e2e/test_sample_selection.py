@@ -113,6 +113,15 @@ class ByPidfile(sampling.TestCase):
         os.mkfifo(self.path)
         self.assert_selects_nothing(self.selector, "store", "cannot read", "read_failed")
 
+    def test_a_users_pidfile_leads_only_to_that_users_process(self):
+        self.path.write_text(f"{self.service().pid}\n")
+        self.give_away(self.path)
+        self.assert_selects_nothing(self.selector, "store", "belongs to user")
+        self.directory.chmod(0o755)
+        own = self.start(self.install("till"), user=sampling.NOBODY)
+        self.path.write_text(f"{own.pid}\n")
+        self.assert_selects(self.selector, "store", [own.pid])
+
     def test_a_stale_pidfile_does_not_lead_to_a_stranger(self):
         self.path.write_text("500\n")
         os.utime(self.path, (0, time.time() - 60))
