@@ -1,8 +1,8 @@
 /* plumber report */
 #include <sys/stat.h>
 
+#include "cli/monitor/history/rotations.h"
 #include "cli/monitor/record.h"
-#include "cli/monitor/rotations.h"
 #include "cli/parse.h"
 #include "cli/report/html/data.h"
 #include "cli/report/html/page.h"

@@ -4,9 +4,9 @@
 #include <sys/wait.h>
 
 #include "attach/base/clock.h"
-#include "cli/monitor/journal.h"
-#include "cli/monitor/lock.h"
-#include "cli/monitor/round.h"
+#include "cli/monitor/sampling/journal.h"
+#include "cli/monitor/sampling/lock.h"
+#include "cli/monitor/sampling/round.h"
 #include "cli/report/json.h"
 #include "leakscan/names/suppressions.h"
 

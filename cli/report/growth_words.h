@@ -1,7 +1,7 @@
 /* Rates and forecasts in words, the same in a terminal and on a page. None holds a name. */
 #pragma once
 
-#include "cli/monitor/series.h"
+#include "cli/monitor/history/series.h"
 
 /* Returned by value, as a struct quantity is. */
 struct phrase {

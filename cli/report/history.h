@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/job.h"
-#include "cli/monitor/series.h"
+#include "cli/monitor/history/series.h"
 
 struct plumber_error *text_print_history(const struct job *job, const struct history *history);
 struct plumber_error *json_print_history(const struct job *job, const struct history *history);

@@ -1,7 +1,7 @@
 /* A curve in one line of a terminal. */
 #pragma once
 
-#include "cli/monitor/curve.h"
+#include "cli/monitor/history/curve.h"
 
 #define SPARKLINE_WIDTH 20
 

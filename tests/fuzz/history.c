@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "cli/monitor/folding.h"
+#include "cli/monitor/history/folding.h"
 #include "cli/monitor/reports.h"
 #include "tests/fuzz/fuzz.h"
 

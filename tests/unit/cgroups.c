@@ -1,4 +1,4 @@
-#include "cli/monitor/cgroups.h"
+#include "cli/monitor/selection/cgroups.h"
 
 #include "tests/unit/unit.h"
 

@@ -1,10 +1,10 @@
-#include "cli/monitor/metrics.h"
+#include "cli/monitor/sampling/metrics.h"
 
 #include <fcntl.h>
 
 #include "attach/base/file.h"
 #include "cli/monitor/owner_name.h"
-#include "cli/monitor/service_sum.h"
+#include "cli/monitor/sampling/service_sum.h"
 #include "tests/unit/unit.h"
 
 #define LAST_SUCCESS "plumber_last_success_timestamp_seconds{service=\"shop\"}"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/findings.h"
-#include "cli/monitor/series.h"
+#include "cli/monitor/history/series.h"
 
 /* Of each of groups, types and owners. Several services share them out. */
 #define PAGE_ROWS 1000

@@ -1,7 +1,7 @@
 /* The series of one service, thinned to what a chart can show. */
 #pragma once
 
-#include "cli/monitor/series.h"
+#include "cli/monitor/history/series.h"
 
 struct service_runs {
 	const struct series *series; /* the latest first */

@@ -1,0 +1,24 @@
+/* One round of `sample`: select, scan each process in turn, and hand on what comes of it. */
+#pragma once
+
+#include "cli/monitor/sampling/thresholds.h"
+#include "cli/monitor/sampling/vigil.h"
+#include "cli/monitor/selection/selection.h"
+
+/* What lasts from one round to the next. */
+struct sampler {
+	const struct options *options;
+	struct selection selection;
+	struct thresholds thresholds;
+	struct vigil vigil;
+	int lock;
+};
+
+/*
+ * Fails, with no process stopped, unless every output can be written. What goes wrong later is told
+ * on standard error and shows in the status, and the round goes on. A round that is stopped writes
+ * no metrics and no report.
+ */
+struct plumber_error *round_run(struct sampler *sampler, enum exit_status *status);
+/* One line on standard error. `service` may be NULL. */
+void round_tell(const char *service, const char *format, ...) PRINTF_LIKE(2);

@@ -1,0 +1,37 @@
+/* From the selectors on the command line to the processes of each service. */
+#pragma once
+
+#include "cli/monitor/selection/roster.h"
+#include "cli/options.h"
+
+struct member {
+	const struct entrant *entrant;
+	/* Why it is not to be scanned, as in "a shell", or NULL. */
+	const char *left_out;
+};
+
+/* What one selector found. */
+struct pick {
+	const struct selector *selector;
+	char *service;
+	/* Either why it found nothing, or what it found that no earlier selector did. */
+	struct plumber_error *error;
+	VEC(struct member) members;
+	bool overlaps; /* it found more, which an earlier one has */
+
+	/* The process that -p first meant, which no later bearer of its pid can stand in for. */
+	bool pinned;
+	uint64_t start_ticks;
+};
+
+struct selection {
+	const struct options *options;
+	roster_vec roster;
+	VEC(struct pick) picks; /* one for each selector */
+};
+
+struct plumber_error *selection_init(struct selection *selection, const struct options *options);
+/* Looks at the processes afresh. */
+struct plumber_error *selection_update(struct selection *selection);
+/* Accepts a zeroed one. */
+void selection_free(struct selection *selection);
