@@ -163,7 +163,7 @@ class Rotations(Case):
     def test_zstd_and_lz4_whole_in_two_frames_and_cut_short(self):
         old = lines(leaking(range(400)))
         self.write(lines(leaking([400])))
-        for command, suffix, small_blocks in ("zstd", ".1.zst", []), ("lz4", ".1.lz4", ["-B4"]):
+        for command, suffix, small_blocks in ("zstd", ".1.zst", []), ("lz4", ".1.lz4", ["-qB4"]):
             with self.subTest(command):
                 packed = cores.compress(command, old, *small_blocks)
                 path = self.write(packed, suffix)
