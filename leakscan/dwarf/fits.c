@@ -80,9 +80,8 @@ static bool measure_fit(struct model *model, struct ctype *type, uint64_t size, 
 		}
 	}
 	fit->from_system = is_from_system(type);
-	/* Headers bring in structs that the program never allocates, so size alone is too little.
-	 */
-	return layout || !fit->from_system;
+	/* Size alone must fit closely, and headers bring in many structs that are never made. */
+	return layout || (!fit->loose && !fit->from_system);
 }
 
 static int compare_fits(const void *left, const void *right)
