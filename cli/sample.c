@@ -40,9 +40,8 @@ static struct plumber_error *check_files_differ(const struct options *options)
 			     journal_is_stdout(options->history) +
 			     journal_is_stdout(options->prometheus);
 	if (printers > 1)
-		return error_new(
-			ERROR_USAGE,
-			"only one of --json, --history and --prometheus can write to standard output; give the others a file");
+		return error_new(ERROR_USAGE, "only one of --json, --history and --prometheus can "
+					      "write to standard output; leave one out");
 	return NULL;
 }
 
