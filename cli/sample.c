@@ -4,9 +4,9 @@
 #include <sys/wait.h>
 
 #include "attach/base/clock.h"
-#include "cli/monitor/journal.h"
-#include "cli/monitor/lock.h"
-#include "cli/monitor/round.h"
+#include "cli/monitor/sampling/journal.h"
+#include "cli/monitor/sampling/lock.h"
+#include "cli/monitor/sampling/round.h"
 #include "cli/report/json.h"
 #include "leakscan/names/suppressions.h"
 
@@ -35,9 +35,13 @@ static struct plumber_error *check_files_differ(const struct options *options)
 						 "%s is named for two purposes; give each a file "
 						 "of its own",
 						 paths[i]);
-	if (options->json && !options->output && journal_is_stdout(options->history))
-		return error_new(ERROR_USAGE, "--json and --history would both write to standard "
-					      "output; leave one out");
+
+	const int printers = (options->json && !options->output) +
+			     journal_is_stdout(options->history) +
+			     journal_is_stdout(options->prometheus);
+	if (printers > 1)
+		return error_new(ERROR_USAGE, "only one of --json, --history and --prometheus can "
+					      "write to standard output; leave one out");
 	return NULL;
 }
 

@@ -28,14 +28,15 @@ class Statuses(sampling.TestCase):
         self.assertTrue(record["groups"] and record["types"] and record["owners"])
 
     def test_one_failure_stops_no_other_and_gets_one_line(self):
-        foreign = self.start(harness.build("foreign.c", "-static", compiler="musl-gcc", libs=()))
+        foreign = self.start(harness.build("foreign.c", "-m32", "-I/usr/include/x86_64-linux-gnu",
+                                           libs=()))
         shop = self.service("shop", "lose 5")
         run = self.sample("--name", "till", "-p", foreign.pid, "--name", "shop", "--json",
                           "--fail-over", "0", status=2)
         report = schemas.validate(run.json())
         self.assertEqual(outcomes(report["samples"]), [
-            ("till", None, "nothing_selected"), ("foreign", foreign.pid, "unknown_allocator"),
-            ("shop", shop.pid, None)])
+            ("till", None, "nothing_selected"),
+            ("foreign", foreign.pid, "unsupported_architecture"), ("shop", shop.pid, None)])
         self.assertEqual(report["samples"], records(self.history))
         self.assertEqual((report["status"], len(report["exceeded"])), (2, 1))
         self.assertEqual([line.split(": ")[1] for line in run.stderr.splitlines()],
@@ -48,6 +49,11 @@ class Statuses(sampling.TestCase):
         self.assertRegex(self.sample(*arguments, status=3).stderr,
                          rf"{damaged.pid} is incomplete \(heap_damaged\).*\n.*--fail-over")
         self.sample(*arguments, "--name", "till", status=2)
+
+    def test_the_verdict_does_not_say_one_size_twice(self):
+        self.sample(*self.service("shop", "lose 2000", "drop").source)
+        self.assertRegex(records(self.history)[0]["verdict"]["message"],
+                         r"^1.9 MiB has leaked, nearly all in 2000 x ")
 
     def test_fail_over_is_on_the_sum_of_each_service_less_what_is_suppressed(self):
         lost = sum(self.service("shop", "lose 5").facts["lost"] for _ in range(2))
