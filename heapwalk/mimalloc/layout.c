@@ -32,6 +32,7 @@ static const struct page_layout page_3_4 = {
 static const struct page_layout page_3_6 = {
 	.size = 128,
 	.flags = 8,
+	.bookkeeper = 8,
 	.lists = { 16, 24, 64 },
 	.block_size = { 32, 8 },
 	.used = { 40, 2 },

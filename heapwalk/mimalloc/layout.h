@@ -41,9 +41,11 @@ struct page_layout {
 	enum start_rule start_rule;
 	uint8_t lists[LISTS];
 	uint8_t flags;
-	uint8_t keys;	/* 0 if links are plain */
-	uint8_t heap;	/* in version 2 */
-	uint8_t origin; /* in version 3: the memory that it was cut from */
+	uint8_t bookkeeper; /* what stands for a thread beside the flags, in mimalloc's own pages;
+			       or 0 */
+	uint8_t keys;	    /* 0 if links are plain */
+	uint8_t heap;	    /* in version 2 */
+	uint8_t origin;	    /* in version 3: the memory that it was cut from */
 };
 
 /* Version 2. */
@@ -63,7 +65,7 @@ struct map_layout {
 	uint8_t arena_kind;		   /* in an origin */
 	uint8_t arena_start, arena_slices; /* the first is 0 if the record stands at the start */
 	uint8_t record_slices;		   /* that hold pages' records, in every 256 MiB */
-	bool stale_entries; /* a page that is freed leaves all but its first in the map */
+	bool stale_entries;		   /* pages that have been freed may linger in the map */
 };
 
 struct layout {

@@ -21,7 +21,7 @@ struct page {
 	struct page_lists lists;
 	uint64_t start, block_size;
 	uint32_t used, capacity, reserved;
-	bool has_aligned;
+	bool has_aligned, is_bookkeeping;
 };
 
 /* One of version 2's heaps. Each thread has one, and a program may make more. */
@@ -36,7 +36,10 @@ struct trial {
 	unsigned fit, misfit;
 };
 
-#define TRIAL_PAGES 64
+static inline bool trial_is_over(struct trial trial)
+{
+	return trial.fit + trial.misfit >= 64;
+}
 
 struct mimalloc {
 	struct slab_heap slabs;
@@ -118,6 +121,8 @@ struct plumber_error *mim_heaps_apply(struct mimalloc *mi);
 
 /* page_map.c */
 bool mim_page_map_is_at(const struct mimalloc *mi, uint64_t address);
+/* The record for the slice that holds `address`, or 0. */
+uint64_t mim_page_map_lookup(const struct mimalloc *mi, uint64_t address);
 struct trial mim_page_map_try(const struct mimalloc *mi, const struct layout *layout);
 struct plumber_error *mim_page_map_survey(struct mimalloc *mi);
 
@@ -128,8 +133,16 @@ struct slice_arena {
 	uint64_t header_slices;
 	uint64_t family;    /* the subprocess, which lists its arenas */
 	uint64_t free_bits; /* one for each slice */
+	bool has_cousins;   /* there are other subprocesses */
 };
 
+/* A second subprocess's record is bookkeeping, and has the only pointers to some blocks. */
+static inline enum cell_kind slice_arena_bookkeeping(const struct slice_arena *arena)
+{
+	return arena->has_cousins ? CELL_FOREIGN : CELL_INTERNAL;
+}
+
+bool mim_slice_is_free(const struct mimalloc *mi, const struct slice_arena *arena, uint64_t slice);
 bool mim_slice_arena_read(const struct mimalloc *mi, const struct map_layout *layout,
 			  uint64_t record, struct slice_arena *arena);
 /* Adds all but `pages`, of the arenas at `records` and of their siblings. */

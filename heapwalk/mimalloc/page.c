@@ -3,7 +3,7 @@
 #include "heapwalk/slabs/lists.h"
 
 #define HAS_ALIGNED 2
-#define REMOTE_FLAGS UINT64_C(3)
+#define FLAG_BITS UINT64_C(3) /* below a thread's id, and below the head of the remote list */
 /* A size field of 32 bits stops here, and the block is then all of its page. */
 #define SATURATED (2 * GIB)
 
@@ -38,10 +38,12 @@ bool mim_page_decode(const struct page_layout *layout, const uint8_t *record, ui
 		.capacity = (uint32_t)field_value(record, layout->capacity),
 		.reserved = (uint32_t)field_value(record, layout->reserved),
 		.has_aligned = record[layout->flags] & HAS_ALIGNED,
+		.is_bookkeeping = layout->bookkeeper && (load_u64(record + layout->flags) &
+							 ~FLAG_BITS) == layout->bookkeeper,
 	};
 	for (size_t list = 0; list < LISTS; list++)
 		page->lists.heads[list] = load_u64(record + layout->lists[list]);
-	page->lists.heads[LIST_REMOTE] &= ~REMOTE_FLAGS;
+	page->lists.heads[LIST_REMOTE] &= ~FLAG_BITS;
 	if (layout->keys)
 		memcpy(page->lists.keys, record + layout->keys, sizeof(page->lists.keys));
 	if (layout->block_size.width < WORD && page->block_size == SATURATED)

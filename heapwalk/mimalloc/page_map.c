@@ -31,16 +31,36 @@ bool mim_page_map_is_at(const struct mimalloc *mi, uint64_t address)
 	return false;
 }
 
-/* Goes through the map in address order, wherever there are mappings. */
+static uint64_t submap_for(const struct mimalloc *mi, const struct layout *layout, uint64_t address)
+{
+	return peek_word(mi, mi->page_map + layout->map.submaps + address / SUBMAP_SPAN * WORD);
+}
+
+uint64_t mim_page_map_lookup(const struct mimalloc *mi, uint64_t address)
+{
+	const uint64_t submap = submap_for(mi, mi->layout, address);
+
+	return submap ? peek_word(mi, submap + address % SUBMAP_SPAN / SLICE * WORD) : 0;
+}
+
+/* Goes through the pages in address order. */
 struct cursor {
 	const struct mimalloc *mi;
 	const struct layout *layout;
 	size_t mapping;
-	uint64_t address, submap;
+	struct range span; /* of the submap in `records` */
 	uint64_t records[SUBMAP_SLICES];
+	uint64_t submap, next_slice;
 	struct slice_arena arena; /* the last one met */
+
+	uint64_t slice, record;
+	/* The rest holds if the page is sound. */
+	bool is_sound, is_in_arena;
+	struct page page;
+	struct range run;
 };
 
+/* Only where there are mappings, since most of the table has never been touched. */
 static bool next_submap(struct cursor *cursor)
 {
 	const struct mimalloc *mi = cursor->mi;
@@ -48,15 +68,15 @@ static bool next_submap(struct cursor *cursor)
 
 	for (; cursor->mapping < mappings->count; cursor->mapping++) {
 		const struct mapping *mapping = &mappings->items[cursor->mapping];
-		uint64_t at =
-			max_u64(cursor->address, align_down(mapping->range.start, SUBMAP_SPAN));
+		const uint64_t end = mapping->flags & MAPPING_READ
+					     ? min_u64(mapping->range.end, ADDRESS_LIMIT)
+					     : 0;
 
-		for (; (mapping->flags & MAPPING_READ) &&
-		       at < min_u64(mapping->range.end, ADDRESS_LIMIT);
-		     at += SUBMAP_SPAN) {
-			cursor->submap = peek_word(mi, mi->page_map + cursor->layout->map.submaps +
-							       at / SUBMAP_SPAN * WORD);
-			cursor->address = at + SUBMAP_SPAN;
+		for (uint64_t at = max_u64(cursor->span.end,
+					   align_down(mapping->range.start, SUBMAP_SPAN));
+		     at < end && !target_overdue(mi->target); at += SUBMAP_SPAN) {
+			cursor->span = (struct range){ at, at + SUBMAP_SPAN };
+			cursor->submap = submap_for(mi, cursor->layout, at);
 			if (cursor->submap && peek(mi->heap, cursor->submap, cursor->records,
 						   sizeof(cursor->records)))
 				return true;
@@ -65,136 +85,120 @@ static bool next_submap(struct cursor *cursor)
 	return false;
 }
 
-static uint64_t slice_address(const struct cursor *cursor, size_t index)
+static bool find_run(struct cursor *cursor, const uint8_t *origin, uint64_t end)
 {
-	return cursor->address - SUBMAP_SPAN + index * SLICE;
-}
+	const struct map_layout *layout = &cursor->layout->map;
+	const uint64_t source = load_u64(origin);
+	struct slice_arena *arena = &cursor->arena;
 
-/* In 3.0, address 0 has an empty page, for free(NULL). */
-static bool begins_page(const struct cursor *cursor, size_t index, uint64_t *last)
-{
-	const uint64_t record = cursor->records[index];
-
-	if (!record || record == *last || !slice_address(cursor, index))
-		return false;
-	*last = record;
-	return true;
-}
-
-struct mapped_page {
-	struct page page;
-	struct range run;
-	uint64_t arena; /* 0 if it is mapped by itself */
-};
-
-static bool read_page(struct cursor *cursor, size_t index, struct mapped_page *found)
-{
-	const struct layout *layout = cursor->layout;
-	const uint64_t address = cursor->records[index];
-	uint8_t record[RECORD_LIMIT];
-	const uint8_t *origin = record + layout->page->origin;
-	struct page *page = &found->page;
-
-	if (!peek(cursor->mi->heap, address, record, layout->page->size) ||
-	    !mim_page_decode(layout->page, record, address, (struct range){ 0 }, page))
-		return false;
-
-	const uint64_t end = page->start + page->reserved * page->block_size;
-	found->arena =
-		load_u32(origin + ORIGIN_KIND) == layout->map.arena_kind ? load_u64(origin) : 0;
-	if (found->arena) {
-		if (found->arena != cursor->arena.record &&
-		    !mim_slice_arena_read(cursor->mi, &layout->map, found->arena, &cursor->arena))
-			return false;
-		found->run.start =
-			cursor->arena.range.start + load_u32(origin + ORIGIN_FIRST_SLICE) * SLICE;
-		found->run.end =
-			min_u64(found->run.start + load_u32(origin + ORIGIN_SLICES) * SLICE,
-				cursor->arena.range.end);
-	} else {
-		/* Its origin is then the start of its mapping, which holds the record too. */
-		if (address - load_u64(origin) > ADDRESS_LIMIT || address >= page->start ||
-		    !load_u64(origin))
-			return false;
-		found->run = (struct range){ align_down(page->start, PAGE), align_up(end, PAGE) };
+	cursor->is_in_arena = load_u32(origin + ORIGIN_KIND) == layout->arena_kind;
+	if (!cursor->is_in_arena) {
+		/* It has a mapping to itself, which holds the record too. */
+		cursor->run =
+			(struct range){ align_down(cursor->page.start, PAGE), align_up(end, PAGE) };
+		return source && source <= cursor->record && cursor->record < cursor->page.start;
 	}
-	return found->run.start <= page->start && end <= found->run.end && page->start < end &&
-	       page->start - slice_address(cursor, index) <= SLICE;
+	if (!source ||
+	    (source != arena->record && !mim_slice_arena_read(cursor->mi, layout, source, arena)))
+		return false;
+
+	const uint64_t start = arena->range.start + load_u32(origin + ORIGIN_FIRST_SLICE) * SLICE;
+	cursor->run = (struct range){ start, start + load_u32(origin + ORIGIN_SLICES) * SLICE };
+	return cursor->run.end <= arena->range.end && start <= cursor->page.start &&
+	       end <= cursor->run.end &&
+	       !(layout->stale_entries && mim_slice_is_free(cursor->mi, arena, start));
 }
 
-/* For an entry that leads to no page. Where entries go stale, a record heads its own page. */
-static bool is_stale(const struct cursor *cursor, size_t index)
+static bool read_page(struct cursor *cursor)
 {
-	return cursor->layout->map.stale_entries &&
-	       cursor->records[index] < slice_address(cursor, index);
+	const struct page_layout *layout = cursor->layout->page;
+	struct page *page = &cursor->page;
+	uint8_t record[RECORD_LIMIT];
+
+	return peek(cursor->mi->heap, cursor->record, record, layout->size) &&
+	       mim_page_decode(layout, record, cursor->record, (struct range){ 0 }, page) &&
+	       page->start - cursor->slice <= SLICE &&
+	       find_run(cursor, record + layout->origin,
+			page->start + page->reserved * page->block_size);
+}
+
+/* False at the end of the submap. */
+static bool next_page(struct cursor *cursor)
+{
+	/* The first slice may have an empty page, for free(NULL). */
+	cursor->next_slice = max_u64(cursor->next_slice, max_u64(cursor->span.start, SLICE));
+	while (cursor->next_slice < cursor->span.end) {
+		const uint64_t record = cursor->records[cursor->next_slice % SUBMAP_SPAN / SLICE];
+
+		cursor->slice = cursor->next_slice;
+		cursor->next_slice += SLICE;
+		if (!record || record == cursor->record)
+			continue;
+		cursor->record = record;
+		cursor->is_sound = read_page(cursor);
+		if (cursor->is_sound)
+			cursor->next_slice =
+				max_u64(cursor->next_slice, align_up(cursor->run.end, SLICE));
+		if (cursor->is_sound || !cursor->layout->map.stale_entries)
+			return true;
+	}
+	return false;
 }
 
 struct trial mim_page_map_try(const struct mimalloc *mi, const struct layout *layout)
 {
 	struct cursor cursor = { .mi = mi, .layout = layout };
 	struct trial trial = { 0 };
-	uint64_t last = 0;
 
 	if (!has_table_at(mi, mi->page_map, layout->map.submaps))
 		return trial;
-	while (trial.fit + trial.misfit < TRIAL_PAGES && next_submap(&cursor)) {
-		for (size_t i = 0; i < SUBMAP_SLICES && trial.fit + trial.misfit < TRIAL_PAGES;
-		     i++) {
-			struct mapped_page found;
-
-			if (!begins_page(&cursor, i, &last))
-				continue;
-			if (read_page(&cursor, i, &found) &&
-			    mim_page_lists_fit(mi, layout->page, &found.page))
+	while (!trial_is_over(trial) && next_submap(&cursor)) {
+		while (!trial_is_over(trial) && next_page(&cursor)) {
+			if (cursor.is_sound && mim_page_lists_fit(mi, layout->page, &cursor.page))
 				trial.fit++;
-			else if (!is_stale(&cursor, i))
+			else
 				trial.misfit++;
 		}
 	}
 	return trial;
 }
 
-static struct plumber_error *own(struct mimalloc *mi, uint64_t start, uint64_t size)
+static struct plumber_error *add_page(struct mimalloc *mi, const struct cursor *cursor,
+				      u64_vec *arenas)
 {
-	return ranges_add(&mi->heap->owned, (struct range){ start, start + size });
-}
+	const uint64_t header = align_down(cursor->record, PAGE);
 
-static struct plumber_error *add_page(struct mimalloc *mi, const struct mapped_page *found,
-				      u64_vec *arenas, range_vec *taken)
-{
-	const uint64_t header = align_down(found->page.lists.record, PAGE);
-
-	if (!found->arena && header < found->run.start)
+	if (!cursor->is_in_arena && header < cursor->run.start)
 		TRY(add_run(mi, (struct range){ header, header + PAGE }, CELL_INTERNAL));
-	if (found->arena && (!arenas->count || *vec_last(arenas) != found->arena))
-		TRY(vec_push(arenas, found->arena));
-	TRY(ranges_add(taken, found->run));
-	return mim_page_add(mi, &found->page, found->run);
+	if (cursor->is_in_arena && (!arenas->count || *vec_last(arenas) != cursor->arena.record))
+		TRY(vec_push(arenas, cursor->arena.record));
+	if (cursor->page.is_bookkeeping)
+		return add_run(mi, cursor->run, slice_arena_bookkeeping(&cursor->arena));
+	return mim_page_add(mi, &cursor->page, cursor->run);
 }
 
 struct plumber_error *mim_page_map_survey(struct mimalloc *mi)
 {
 	struct cursor cursor = { .mi = mi, .layout = mi->layout };
 	AUTO_VEC u64_vec arenas = { 0 };
-	AUTO_VEC range_vec taken = { 0 };
-	uint64_t last = 0;
+	AUTO_VEC range_vec pages = { 0 };
 
-	TRY(own(mi, mi->page_map,
-		peek_word(mi, mi->page_map + mi->layout->map.submaps) - mi->page_map));
-	while (next_submap(&cursor) && !target_overdue(mi->target)) {
-		TRY(own(mi, cursor.submap, sizeof(cursor.records)));
-		for (size_t i = 0; i < SUBMAP_SLICES; i++) {
-			struct mapped_page found;
-
-			if (!begins_page(&cursor, i, &last))
-				continue;
+	TRY(ranges_add(&mi->heap->owned,
+		       (struct range){ mi->page_map, submap_for(mi, mi->layout, 0) }));
+	while (next_submap(&cursor)) {
+		TRY(ranges_add(
+			&mi->heap->owned,
+			(struct range){ cursor.submap, cursor.submap + sizeof(cursor.records) }));
+		while (next_page(&cursor)) {
 			/* Memory that no page claims is a root, in an arena or out of one. */
-			if (read_page(&cursor, i, &found))
-				TRY(add_page(mi, &found, &arenas, &taken));
-			else if (!is_stale(&cursor, i))
-				TRY(report_bad_record(mi, slice_address(&cursor, i)));
+			if (!cursor.is_sound) {
+				TRY(report_bad_record(mi, cursor.slice));
+				continue;
+			}
+			TRY(add_page(mi, &cursor, &arenas));
+			TRY(ranges_add(&pages, cursor.run));
 		}
 	}
-	ranges_normalise(&taken);
-	return mim_slice_arenas_survey(mi, &arenas, &taken);
+	ranges_normalise(&pages);
+	return mim_slice_arenas_survey(mi, &arenas, &pages);
 }

@@ -131,15 +131,14 @@ struct trial mim_segments_try(const struct mimalloc *mi, const struct layout *la
 	struct trial trial = { 0 };
 	struct segment segment;
 
-	for (uint64_t at = SEGMENT;
-	     trial.fit + trial.misfit < TRIAL_PAGES && (at = next_segment(mi, layout, at));
+	for (uint64_t at = SEGMENT; !trial_is_over(trial) && (at = next_segment(mi, layout, at));
 	     at += SEGMENT) {
 		if (!read_segment(mi, layout, at, &segment)) {
 			trial.misfit++;
 			continue;
 		}
 		for (struct run run = { 0 };
-		     segment.used && trial.fit < TRIAL_PAGES && next_run(layout, &segment, &run);) {
+		     segment.used && !trial_is_over(trial) && next_run(layout, &segment, &run);) {
 			if (run.kind == RUN_PAGE && mim_page_lists_fit(mi, layout->page, &run.page))
 				trial.fit++;
 			else if (run.kind != RUN_FREE)

@@ -53,9 +53,19 @@ bool mim_slice_arena_read(const struct mimalloc *mi, const struct map_layout *la
 	    !range_has(found.range, record))
 		return false;
 	found.free_bits = find_free_bits(mi, &found, words);
+	/* From 3.2 they are on a list, whose links come where the first arena used to. */
+	found.has_cousins = !layout->stale_entries && (peek_word(mi, found.family + WORD) ||
+						       peek_word(mi, found.family + 2 * WORD));
 	if (found.free_bits)
 		*arena = found;
 	return found.free_bits;
+}
+
+bool mim_slice_is_free(const struct mimalloc *mi, const struct slice_arena *arena, uint64_t slice)
+{
+	const uint64_t index = (slice - arena->range.start) / SLICE;
+
+	return peek_word(mi, arena->free_bits + index / 64 * WORD) & bit_mask(index);
 }
 
 /* An arena in which no page is left still has their stale pointers. */
@@ -81,28 +91,33 @@ static struct plumber_error *add_siblings(const struct mimalloc *mi, u64_vec *re
 	return NULL;
 }
 
-/* A slice of threads' data begins with a link, and then names the arena as its origin. */
-static bool is_bookkeeping(const struct mimalloc *mi, const struct slice_arena *arena,
-			   uint64_t slice)
+/* For a slice that is taken, but in no page. It may be one whose record is destroyed. */
+static enum cell_kind kind_of_taken(const struct mimalloc *mi, const struct slice_arena *arena,
+				    uint64_t slice)
 {
-	return slice < arena->range.start + arena->header_slices * SLICE ||
-	       slice % RECORD_SPAN < mi->layout->map.record_slices * SLICE ||
-	       peek_word(mi, slice + WORD) == arena->record;
+	if (slice < arena->range.start + arena->header_slices * SLICE ||
+	    slice % RECORD_SPAN < mi->layout->map.record_slices * SLICE)
+		return CELL_INTERNAL;
+	/* A slice of threads' data begins with a link, and then names the arena as its origin. */
+	return peek_word(mi, slice + WORD) == arena->record ? slice_arena_bookkeeping(arena)
+							    : CELL_FOREIGN;
 }
 
-/* What is taken, yet neither a page nor bookkeeping, may be a page whose record is destroyed. */
 static struct plumber_error *add_taken(struct mimalloc *mi, const struct slice_arena *arena,
 				       struct range range)
 {
-	for (uint64_t at = range.start; at < range.end;) {
-		const bool internal = is_bookkeeping(mi, arena, at);
+	for (uint64_t at = range.start; at < range.end && !target_overdue(mi->target);) {
+		const enum cell_kind kind = kind_of_taken(mi, arena, at);
 		const uint64_t start = at;
 
 		do
 			at += SLICE;
-		while (at < range.end && is_bookkeeping(mi, arena, at) == internal);
-		TRY(add_run(mi, (struct range){ start, min_u64(at, range.end) },
-			    internal ? CELL_INTERNAL : CELL_FOREIGN));
+		while (at < range.end && kind_of_taken(mi, arena, at) == kind);
+		TRY(add_run(mi, (struct range){ start, min_u64(at, range.end) }, kind));
+		/* Only now is it known that this entry is not merely stale. */
+		if (mi->layout->map.stale_entries && kind == CELL_FOREIGN &&
+		    mim_page_map_lookup(mi, start) == start)
+			TRY(report_bad_record(mi, start));
 	}
 	return NULL;
 }

@@ -52,8 +52,8 @@ def compile_object(cache, name, *flags):
 
 def static(cache):
     """The targets' calls to mallopt and malloc_trim would bring in glibc's malloc."""
-    return Setup("2.0.9", CFLAGS, [
-        "-Wl,--defsym=mallopt=mi_version,--defsym=malloc_trim=mi_collect",
+    renames = ["-Dmallopt=mi_version", "-Dmalloc_trim=mi_collect"]
+    return Setup("2.0.9", CFLAGS + renames, [
         compile_object(cache, "override", "-DNDEBUG", "-DMI_MALLOC_OVERRIDE"), "-static-pie", "-s"])
 
 

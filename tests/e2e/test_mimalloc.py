@@ -1,0 +1,152 @@
+"""What is peculiar to mimalloc. The property and busy tests cover the rest."""
+
+import ctypes.util
+import os
+
+import cores
+import harness
+from harness import FREE, LEAKED, REACHED
+
+MIB = 1 << 20
+VERSION = os.environ.get("PLUMBER_LIBC_VERSION", "")
+IS_SECURE = harness.LIBC_NAME == "mimalloc-secure"
+IS_BESIDE_GLIBC = "-Dmalloc=mi_malloc" in harness.LIBC_CFLAGS
+
+# Freed memory then keeps its pointers for as long as a test lasts.
+NO_PURGING = {f"MIMALLOC_{name}_DELAY": "600000"
+              for name in ("DECOMMIT", "SEGMENT_DECOMMIT", "PURGE")}
+
+
+class MimallocCase(harness.TestCase):
+    def scene(self, *scene, env=None):
+        target = cores.Dumpable(self.scratch(), *scene, program=harness.build("mimalloc.c"),
+                                env=env)
+        self.addCleanup(target.close)
+        return target
+
+    def assert_sound(self, *scene, env=None):
+        target = self.scene(*scene, env=env)
+        self.assert_truth_live_and_saved(target)
+        harness.plumber("check", *target.source, status=0)
+        return target
+
+    def assert_facts(self, target):
+        """The block that holds the address of each fact is as the fact's name says."""
+        blocks = self.assert_truth(target, exact=False).values()
+        leaked = set()
+        for name, address in target.facts.items():
+            if state := {"kept": REACHED, "lost": LEAKED}.get(name.partition("-")[0]):
+                (block,) = (b for b in blocks if b.address <= address < b.address + b.size)
+                self.assertEqual(block.state, state, name)
+                leaked.add(block.address)
+        self.assertEqual([block for block in blocks if block.state == LEAKED
+                          and block.address not in leaked | set(target.blocks)], [])
+
+
+@harness.libc_independent
+class HostLibrary(MimallocCase):
+    def test_preloaded(self):
+        if not (library := ctypes.util.find_library("mimalloc")):
+            self.skipTest("libmimalloc is not installed")
+        target = self.assert_sound("remote-frees", env={"LD_PRELOAD": library})
+        report = harness.plumber(*target.source, "--json", status=1).json()
+        self.assertEqual(report["scan"]["allocators"][0], "mimalloc")
+
+
+@harness.only_with("mimalloc")
+class Scenes(MimallocCase):
+    def test_frees_by_another_thread(self):
+        self.assert_sound("remote-frees")
+
+    def test_pages_of_an_exited_thread(self):
+        self.assert_sound("abandoned")
+
+    def test_huge_blocks(self):
+        self.assert_sound("huge")
+
+    def test_heaps_that_the_program_made(self):
+        self.assert_sound("heaps")
+        self.assert_sound("heaps", "thread")
+
+    def test_second_subprocess(self):
+        if VERSION < "3":
+            self.skipTest("this version has no subprocesses")
+        self.assert_sound("second-subprocess")
+
+    def test_aligned_blocks_are_reached(self):
+        self.assert_facts(self.scene("aligned"))
+
+    def test_pointers_cross_to_glibc(self):
+        if not IS_BESIDE_GLIBC:
+            self.skipTest("this build replaces glibc's malloc")
+        target = self.scene("crossing")
+        self.assert_facts(target)
+        report = harness.plumber(*target.source, "--json", status=1).json()
+        self.assertEqual(len(report["scan"]["allocators"]), 2)
+
+    def test_agrees_with_its_own_visitor(self):
+        target = self.scene("visited")
+        total = harness.plumber(*target.source, "--json", status=1).json()["summary"]["leaked"]
+        self.assertGreater(len(target.blocks), 1000)
+        self.assertEqual((total["blocks"], total["bytes"]),
+                         (len(target.blocks), sum(b.size for b in target.blocks.values())))
+        self.assert_truth(target)
+
+    def test_memory_given_back_is_dirty_and_no_root(self):
+        for options in ([], ["arena"]):
+            with self.subTest(options):
+                target = self.scene("given-back", *options, env=NO_PURGING)
+                self.assert_truth(target)
+                report = harness.plumber("memory", *target.source, "--json", status=0).json()
+                (arena,) = (a for a in report["arenas"] if a["allocator"] == "mimalloc")
+                self.assertGreater(arena["dirty"], 50 * MIB)
+                self.assertLess(report["memory"]["anonymous"], 8 * MIB)
+
+    def test_options(self):
+        for options in ({"EAGER_COMMIT": "0", "ARENA_EAGER_COMMIT": "0"},
+                        {"PAGE_RESET": "1", "DECOMMIT_DELAY": "0", "PURGE_DELAY": "0"},
+                        {"RESERVE_OS_MEMORY": "128MiB"},
+                        {"DISALLOW_ARENA_ALLOC": "1"},
+                        {"PAGE_FULL_RETAIN": "-1", "PAGE_RECLAIM_ON_FREE": "1"}):
+            with self.subTest(options):
+                env = {f"MIMALLOC_{name}": value for name, value in options.items()}
+                self.assert_truth(self.scene("abandoned", env=env))
+
+    def test_cores(self):
+        """A core of version 3 is as large as its first arena, if gdb takes it."""
+        target = self.scene("remote-frees", env={"MIMALLOC_ARENA_RESERVE": "32MiB"})
+        self.assert_truth(target, source=["-c", target.gcore()])
+        self.assert_truth(target, source=["-c", target.kernel_core()])
+
+
+@harness.only_with("mimalloc")
+class Damage(MimallocCase):
+    def damage_in(self, *scene):
+        """Damage makes a scan incomplete, and nothing LEAKED."""
+        target = self.scene(*scene)
+        blocks = harness.plumber(*target.source, "--dump-blocks", status=3).blocks()
+        self.assertEqual([block for block in blocks.values() if block.state == LEAKED], [])
+        self.assertNotIn(FREE, {blocks[address].state for address in target.blocks})
+        report = harness.plumber("check", *target.source, "--json", status=(1, 3)).json()
+        (damage,) = report["damage"]
+        return damage["kind"], int(damage["address"], 16) == target.facts["victim"]
+
+    def test_double_free(self):
+        if IS_SECURE:
+            self.skipTest("a secure build ignores the second free")
+        self.assertEqual(self.damage_in("double-free"), ("double_free", True))
+
+    def test_write_after_free(self):
+        self.assertEqual(self.damage_in("write-after-free"), ("bad_free_link", True))
+
+    def test_list_cut_short(self):
+        self.assertEqual(self.damage_in("write-after-free", "zeros")[0],
+                         "bad_free_link" if IS_SECURE else "bad_count")
+
+    def test_broken_record(self):
+        self.assertEqual(self.damage_in("broken-record")[0], "bad_metadata")
+
+    def test_broken_segment(self):
+        if VERSION >= "3":
+            self.skipTest("this version has no segments")
+        self.assertEqual(self.damage_in("broken-segment")[0], "bad_metadata")
