@@ -21,7 +21,7 @@ SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
 sources = $(sort $(shell find $(1) -name '*.c'))
 objects = $(patsubst %.c,$(BUILD)/%.o,$(call sources,$(1)))
-LIB_OBJECTS := $(call objects,attach heapwalk leakscan)
+LIB_OBJECTS := $(call objects,attach heapwalk leakscan profile)
 CLI_OBJECTS := $(call objects,cli)
 ALL_BUT_MAIN := $(filter-out $(BUILD)/cli/main.o,$(CLI_OBJECTS)) $(LIB_OBJECTS)
 UNIT_OBJECTS := $(call objects,tests/unit)
@@ -158,7 +158,7 @@ fuzz: all ## run each fuzzer for FUZZ_SECONDS
 		CFLAGS='-O1 -g $(SANITIZERS) -fsanitize=fuzzer-no-link'
 	$(RUN_TESTS) tests/fuzz/run.py $(FUZZ_SECONDS)
 
-ALL_C = $(shell find attach cli heapwalk include leakscan packaging tests \
+ALL_C = $(shell find attach cli heapwalk include leakscan profile packaging tests \
 	-name '*.[ch]' -o -name '*.cc')
 ALL_JS = $(shell find cli tests -name '*.js')
 SCRIPTS = $(shell grep -rlE '^.!/.*sh$$' .ci packaging tests)

@@ -1,7 +1,7 @@
 #include "cli/option_table.h"
 
-#define COMMAND_COLUMN 19
-#define OPTION_COLUMN 28
+#define COMMAND_COLUMN 22
+#define OPTION_COLUMN 31
 
 static void print_commands(FILE *out)
 {

@@ -4,15 +4,20 @@
 #include "cli/parse.h"
 
 #define TOP_LIMIT 1000
+#define FREQUENCY_LIMIT 10000
 
-#define LISTING (COMMAND_LEAKS | COMMAND_MEMORY | COMMAND_OWNERS | COMMAND_TYPES | COMMAND_WHY)
+#define LISTING                                                                          \
+	(COMMAND_LEAKS | COMMAND_MEMORY | COMMAND_OWNERS | COMMAND_TYPES | COMMAND_WHY | \
+	 COMMAND_TRACE)
 #define WATCHING (COMMAND_SAMPLE | COMMAND_DIFF | COMMAND_REPORT)
 #define MARKING (LISTING | WATCHING)
 #define SCANNING (MARKING | COMMAND_CHECK)
 #define HOLDING (SCANNING | COMMAND_SNAPSHOT)
 #define ONE_TARGET (HOLDING & ~(COMMAND_SAMPLE | COMMAND_DIFF))
 #define LOOKING_BACK (COMMAND_HISTORY | COMMAND_REPORT)
-#define EVERY (HOLDING | COMMAND_HISTORY)
+#define PROFILING (COMMAND_TRACE | COMMAND_PROFILE)
+#define ONE_CORE (ONE_TARGET & ~COMMAND_TRACE)
+#define EVERY (HOLDING | COMMAND_HISTORY | COMMAND_PROFILE)
 
 #define AT(member) offsetof(struct options, member)
 /* For an option that sets more than one field, whose function gets all the options. */
@@ -63,6 +68,27 @@ static bool take_size(const char *text, void *field)
 static bool take_duration(const char *text, void *field)
 {
 	return parse_duration(text, field) && *(uint64_t *)field;
+}
+
+static bool take_size_interval(const char *text, void *field)
+{
+	uint64_t *interval = field;
+
+	return parse_size(text, interval) && (*interval = *interval ?: OFF_INTERVAL);
+}
+
+static bool take_share(const char *text, void *field)
+{
+	char *end;
+	const double percent = strtod(text, &end);
+
+	*(double *)field = percent / 100;
+	return percent > 0 && percent <= 1e9 && (!*end || strcmp(end, "%") == 0);
+}
+
+static bool take_frequency(const char *text, void *field)
+{
+	return parse_count(text, FREQUENCY_LIMIT, field);
 }
 
 static bool take_rate(const char *text, void *field)
@@ -171,10 +197,12 @@ static bool take_unit(const char *text, void *field)
 #define SWITCH(take) { NULL, NULL, take }
 #define FLAG SWITCH(take_flag)
 #define A_FILE { "FILE", "a file", take_text }
+#define A_DURATION { "DURATION", "a duration above 0, such as 30s", take_duration }
+#define AN_INTERVAL { "SIZE", "a size such as 100M, or 0 for never", take_size_interval }
 #define A_TIME { "WHEN", "a time such as 7d, 2026-12-01 or 2026-12-01T06:00:00Z", take_time }
 
 const struct option_spec option_specs[] = {
-	{ "pid", 'p', ONE_TARGET | COMMAND_SAMPLE, WHOLE, { "PID", "a process id", take_pid },
+	{ "pid", 'p', ONE_TARGET | COMMAND_SAMPLE | COMMAND_PROFILE, WHOLE, { "PID", "a process id", take_pid },
 	  "the running process to scan" },
 	{ "pidfile", 0, COMMAND_SAMPLE, WHOLE, { "FILE", "a file", take_pidfile },
 	  "the process whose id is in FILE, and its workers" },
@@ -184,11 +212,11 @@ const struct option_spec option_specs[] = {
 	  "every process in a cgroup, or below it" },
 	{ "unit", 0, COMMAND_SAMPLE, WHOLE, { "UNIT", "the name of a unit", take_unit },
 	  "every process of a systemd unit" },
-	{ "core", 'c', ONE_TARGET, AT(core), { "CORE", "a file", take_text },
+	{ "core", 'c', ONE_CORE, AT(core), { "CORE", "a file", take_text },
 	  "the core to scan, plain or compressed" },
-	{ "exe", 'e', ONE_TARGET | COMMAND_DIFF, AT(exe), { "EXE", "a file", take_text },
+	{ "exe", 'e', ONE_CORE | COMMAND_DIFF, AT(exe), { "EXE", "a file", take_text },
 	  "the core's executable, if it has moved" },
-	{ "sysroot", 0, ONE_TARGET | COMMAND_DIFF, AT(sysroot), { "DIR", "a directory", take_text },
+	{ "sysroot", 0, ONE_CORE | COMMAND_DIFF, AT(sysroot), { "DIR", "a directory", take_text },
 	  "where the core's binaries are" },
 
 	{ "service", 0, COMMAND_SAMPLE, AT(service), { "NAME", "a name", take_text },
@@ -208,10 +236,10 @@ const struct option_spec option_specs[] = {
 	{ "fail-growth", 0, COMMAND_SAMPLE, AT(fail_growth),
 	  { "RATE", "a size and a duration, such as 10M/1h", take_rate },
 	  "exit with 1 if the heap grows faster, as in 10M/1h" },
-	{ "fail-over", 0, COMMAND_LEAKS | COMMAND_SAMPLE, WHOLE,
+	{ "fail-over", 0, COMMAND_LEAKS | COMMAND_TRACE | COMMAND_SAMPLE, WHOLE,
 	  { "SIZE", "a size such as 64K or 10M", take_fail_over },
 	  "exit with 1 only if more than SIZE has leaked" },
-	{ "suppressions", 0, COMMAND_LEAKS | COMMAND_SAMPLE | COMMAND_REPORT, AT(suppressions),
+	{ "suppressions", 0, COMMAND_LEAKS | COMMAND_TRACE | COMMAND_SAMPLE | COMMAND_REPORT, AT(suppressions),
 	  A_FILE, "leave out the leaks that FILE lists" },
 
 	{ "history", 0, COMMAND_REPORT, AT(history), A_FILE, "show the growth that FILE records" },
@@ -222,10 +250,47 @@ const struct option_spec option_specs[] = {
 	{ "limit", 0, LOOKING_BACK, AT(limit), { "SIZE", "a size above 0, such as 2G", take_size },
 	  "forecast against this limit, not the recorded one" },
 
+	{ "for", 0, PROFILING, AT(profiling.for_ns), A_DURATION,
+	  "watch for this long, and not until Ctrl-C" },
+	{ "max-overhead", 0, PROFILING, AT(profiling.max_overhead),
+	  { "PERCENT", "a percentage above 0, such as 5%", take_share },
+	  "never slow the target by more (10%)" },
+	{ "pprof", 0, PROFILING, AT(profiling.pprof), A_FILE, "write the stacks for pprof" },
+	{ "folded", 0, PROFILING, AT(profiling.folded), A_FILE, "write the stacks for flame graphs" },
+	{ "html", 0, PROFILING, AT(profiling.html), A_FILE, "write a page with a flame graph" },
+
+	{ "heap-profile", 0, COMMAND_TRACE, AT(profiling.heap_profile),
+	  { "PREFIX", "the start of a file's name", take_text },
+	  "write PREFIX.0001.heap and on, as gperftools does" },
+	{ "alloc-interval", 0, COMMAND_TRACE, AT(profiling.alloc_interval), AN_INTERVAL,
+	  "write one each time SIZE more is allocated (1G)" },
+	{ "free-interval", 0, COMMAND_TRACE, AT(profiling.free_interval), AN_INTERVAL,
+	  "write one each time SIZE more is freed" },
+	{ "inuse-interval", 0, COMMAND_TRACE, AT(profiling.inuse_interval), AN_INTERVAL,
+	  "write one each time the peak rises by SIZE (100M)" },
+	{ "time-interval", 0, COMMAND_TRACE, AT(profiling.time_interval_ns), A_DURATION,
+	  "write one this often" },
+	{ "mmap", 0, COMMAND_TRACE, AT(profiling.mmap), FLAG,
+	  "profile mmap, mremap, munmap and sbrk too" },
+	{ "mmap-only", 0, COMMAND_TRACE, AT(profiling.mmap_only), FLAG, "profile those alone" },
+	{ "mmap-log", 0, COMMAND_TRACE, AT(profiling.mmap_log), FLAG,
+	  "list those calls on standard error" },
+
+	{ "object", 0, COMMAND_PROFILE, AT(profiling.object), A_FILE,
+	  "profile one library, or the executable, alone" },
+	{ "frequency", 0, COMMAND_PROFILE, AT(profiling.frequency),
+	  { "N", "a number from 1 to 10000", take_frequency }, "take N samples a second" },
+	{ "count-calls", 0, COMMAND_PROFILE, AT(profiling.count_calls), FLAG,
+	  "count the calls exactly, with probes" },
+	{ "gmon", 0, COMMAND_PROFILE, AT(profiling.gmon), A_FILE, "write the profile for gprof" },
+	{ "accumulate", 0, COMMAND_PROFILE, AT(profiling.accumulate), A_FILE,
+	  "add to FILE, in the format of LD_PROFILE" },
+	{ "read", 0, COMMAND_PROFILE, AT(profiling.read), A_FILE, "print such a file" },
+
 	{ "output", 'o', EVERY, AT(output), { "FILE", "a file", take_output },
 	  "write to FILE, whole or not at all" },
 	{ "json", 0, EVERY, AT(json), FLAG, "print one JSON object" },
-	{ "all", 0, LISTING | COMMAND_HISTORY | COMMAND_DIFF, AT(all), FLAG,
+	{ "all", 0, LISTING | COMMAND_PROFILE | COMMAND_HISTORY | COMMAND_DIFF, AT(all), FLAG,
 	  "show everything, not only the largest" },
 	{ "full", 0, COMMAND_LEAKS, AT(full), FLAG,
 	  "put types and owners in the JSON of a large heap too" },
@@ -245,10 +310,10 @@ const struct option_spec option_specs[] = {
 	{ "roots", 0, MARKING, WHOLE,
 	  { "LIST", "some of static,stack,register,tls,mapping,kernel", take_roots },
 	  "use only these kinds of root" },
-	{ "debug-dir", 0, SCANNING, AT(debug_dirs),
+	{ "debug-dir", 0, SCANNING | COMMAND_PROFILE, AT(debug_dirs),
 	  { "DIR", "directories, with colons between", take_text },
 	  "look for debug files here too" },
-	{ "debuginfod", 0, SCANNING, AT(debuginfod), FLAG, "fetch debug files from DEBUGINFOD_URLS" },
+	{ "debuginfod", 0, SCANNING | COMMAND_PROFILE, AT(debuginfod), FLAG, "fetch debug files from DEBUGINFOD_URLS" },
 
 	{ "max-pause", 0, HOLDING, WHOLE,
 	  { "DURATION", "a duration above 0, such as 500ms or 10s", take_max_pause },

@@ -9,9 +9,13 @@
 #define LONG_KEY (UCHAR_MAX + 1)
 
 const struct command *const commands[] = {
-	&leaks_command,	  &memory_command, &owners_command,   &types_command,
-	&why_command,	  &check_command,  &snapshot_command, &sample_command,
-	&history_command, &diff_command,   &report_command,   NULL,
+	&leaks_command,	   &memory_command,
+	&owners_command,   &types_command,
+	&why_command,	   &check_command,
+	&snapshot_command, &sample_command,
+	&history_command,  &diff_command,
+	&report_command,   &trace_command,
+	&profile_command,  NULL,
 };
 
 /* How often each option was given. Of those that share a name, the first counts for all. */

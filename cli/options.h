@@ -29,6 +29,8 @@ enum command_id {
 	COMMAND_HISTORY = 1 << 8,
 	COMMAND_DIFF = 1 << 9,
 	COMMAND_REPORT = 1 << 10,
+	COMMAND_TRACE = 1 << 11,
+	COMMAND_PROFILE = 1 << 12,
 };
 
 /* One way of naming the processes of a service. */
@@ -47,6 +49,24 @@ struct rate {
 	uint64_t bytes;
 	uint64_t ns; /* 0 if there is no rate */
 };
+
+/* For `trace` and `profile`. */
+struct profiling_options {
+	uint64_t for_ns;     /* 0 for until Ctrl-C */
+	double max_overhead; /* 0 for the default */
+	const char *pprof, *folded, *html;
+
+	const char *heap_profile;
+	/* OFF_INTERVAL turns one off, and 0 selects its default. */
+	uint64_t alloc_interval, free_interval, inuse_interval, time_interval_ns;
+	bool mmap, mmap_only, mmap_log;
+
+	const char *object, *gmon, *accumulate, *read;
+	uint64_t frequency;
+	bool count_calls;
+};
+
+#define OFF_INTERVAL UINT64_MAX
 
 struct options {
 	const struct command *command;
@@ -79,6 +99,8 @@ struct options {
 	struct rate fail_growth;
 	time_t since, until; /* 0 for no bound */
 	uint64_t limit;
+
+	struct profiling_options profiling;
 };
 
 struct command {
@@ -93,7 +115,7 @@ struct command {
 
 extern const struct command leaks_command, memory_command, owners_command, types_command,
 	why_command, check_command, snapshot_command, sample_command, history_command, diff_command,
-	report_command;
+	report_command, trace_command, profile_command;
 /* With a NULL after the last. */
 extern const struct command *const commands[];
 

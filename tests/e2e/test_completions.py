@@ -13,7 +13,7 @@ COMPLETIONS = harness.ROOT / "packaging" / "completions"
 # A new placeholder must be put in one of these, and if need be taught to each shell.
 FILES = {"FILE", "CORE", "EXE"}
 OTHERS = {"DIR", "PID", "SIZE", "DURATION", "RATE", "N", "NAME", "PATH", "UNIT", "WHEN", "HOW",
-          "LIST"}
+          "LIST", "PERCENT", "PREFIX"}
 
 
 def commands():

@@ -1,0 +1,61 @@
+/*
+ * Samples from the threads of one running process, through perf events: at probes, or on a timer.
+ * Nothing is loaded into the target, and the kernel removes the probes however plumber ends.
+ * New threads are followed; new processes are not.
+ */
+#pragma once
+
+#include "attach/target.h"
+
+struct perf_stream;
+
+/* What makes samples. */
+struct perf_source {
+	enum perf_trigger {
+		PERF_AT_ADDRESS,
+		/* Of the function at the address. Never where an exception or longjmp may pass. */
+		PERF_ON_RETURN,
+		PERF_ON_CPU_TIME,
+	} trigger;
+	uint64_t address;     /* of an instruction in a module */
+	uint64_t period_ns;   /* for PERF_ON_CPU_TIME */
+	uint32_t stack_bytes; /* to copy from the stack pointer up; may be 0 */
+	uint32_t tag;	      /* the caller's own */
+};
+
+/* Valid only during the call that is given it. */
+struct perf_sample {
+	uint32_t tag;
+	pid_t tid;
+	uint64_t time;			   /* on clock_now() */
+	struct user_regs_struct registers; /* the general ones and rip */
+	const uint8_t *stack;
+	size_t stack_size;
+};
+
+struct perf_listener {
+	/* Samples come in order of time, across all threads. */
+	struct plumber_error *(*on_sample)(void *context, const struct perf_sample *sample);
+	/* Some samples were lost before this time. Optional. */
+	struct plumber_error *(*on_loss)(void *context, uint64_t time, uint64_t count);
+	/* Code has been mapped, and target->modules is up to date again. Optional. */
+	struct plumber_error *(*on_modules)(void *context);
+	void *context;
+};
+
+/* Without the privilege, the error names the one that is needed. */
+struct plumber_error *perf_stream_open(struct plumber_target *target, struct perf_stream **out);
+/* Refuses a source that could harm the target. */
+struct plumber_error *perf_stream_add(struct perf_stream *stream, const struct perf_source *source);
+/* Removes the sources with this tag. The target then no longer pays for them. */
+void perf_stream_remove(struct perf_stream *stream, uint32_t tag);
+/* Delivers samples until the deadline, a signal to the caller, or the end of the target. */
+struct plumber_error *perf_stream_pump(struct perf_stream *stream, uint64_t deadline,
+				       const struct perf_listener *listener);
+/* Delivers all that has been sampled so far, holding none back for order's sake. */
+struct plumber_error *perf_stream_drain(struct perf_stream *stream,
+					const struct perf_listener *listener);
+/* The target has exited, or has called exec. */
+bool perf_stream_ended(const struct perf_stream *stream);
+/* Accepts NULL. */
+void perf_stream_closep(struct perf_stream **stream);

@@ -1,0 +1,29 @@
+/* The blocks that were seen allocated and not freed. Its memory follows them, and not time. */
+#pragma once
+
+#include "profile/allocations/watch.h"
+
+struct live_block {
+	uint64_t address, size;
+	uint32_t trace;
+	uint32_t gaps_before; /* fewer than the table's, and it may have been freed unseen */
+};
+
+struct trace_totals {
+	struct plumber_total allocated, freed;
+};
+
+/* A zeroed one is empty. */
+struct live_table {
+	struct live_block *slots; /* a hash table, in which an address of 0 is no block */
+	size_t size, count;
+	uint32_t gaps;
+	VEC(struct trace_totals) by_trace; /* may be shorter than the table of traces */
+	struct trace_totals all;
+};
+
+/* Takes WATCH_ALLOCATED, WATCH_RELEASED and WATCH_GAP, and passes over the rest. */
+struct plumber_error *live_apply(struct live_table *table, const struct watch_event *event);
+/* NULL if there is none. */
+const struct live_block *live_find(const struct live_table *table, uint64_t address);
+void live_free(struct live_table *table);

@@ -1,0 +1,49 @@
+/* Call stacks, each kept once and known by a number, and the source lines behind them. */
+#pragma once
+
+#include "attach/target.h"
+
+#define TRACE_DEPTH_LIMIT 128
+
+struct traces;
+
+struct trace {
+	const uint64_t *pcs; /* innermost first; all but the first are return addresses */
+	uint32_t depth;
+	bool truncated; /* it ends before the thread's first frame */
+};
+
+/* One function at one pc. Inlining puts several there. The strings are the table's. */
+struct source_frame {
+	uint64_t pc;
+	const struct module *module; /* or NULL */
+	uint64_t function_address;   /* or 0 */
+	const char *function;	     /* demangled; or NULL */
+	const char *file;	     /* or NULL */
+	uint32_t line;		     /* or 0 */
+	bool inlined;		     /* into the next */
+};
+
+typedef VEC(struct source_frame) source_frame_vec;
+
+/* It goes on naming frames after the target has exited, or has unloaded their module. */
+struct plumber_error *traces_new(struct plumber_target *target, struct traces **out);
+void traces_freep(struct traces **traces);
+/* To be called when target->modules has changed. */
+struct plumber_error *traces_update_modules(struct traces *traces);
+
+/* Numbers count up from 0. */
+struct plumber_error *traces_intern(struct traces *traces, struct trace trace, uint32_t *number);
+/* Follows call frame information through a copy of the stack, in a microsecond or two. */
+struct plumber_error *traces_unwind(struct traces *traces, const struct user_regs_struct *registers,
+				    const uint8_t *stack, size_t stack_size, uint32_t *number);
+uint32_t traces_count(const struct traces *traces);
+/* Valid until the next is added. */
+struct trace traces_get(const struct traces *traces, uint32_t number);
+
+/* Appends the frames at one pc, innermost first. There is always at least one. */
+struct plumber_error *traces_describe_pc(struct traces *traces, uint64_t pc, bool is_return_address,
+					 source_frame_vec *frames);
+/* The same for each pc of a trace. */
+struct plumber_error *traces_describe(struct traces *traces, uint32_t number,
+				      source_frame_vec *frames);
