@@ -142,12 +142,13 @@ static enum evidence weigh_callers(const struct busy *busy, const struct thread 
 {
 	for (size_t i = 0; i < STACK_TIP_WORDS; i++)
 		if (ranges_have(&busy->code, thread->stack_tip[i]))
-			return i < LEAF_FRAME_WORDS ? PROBABLY_INSIDE : PERHAPS_INSIDE;
+			return i < LEAF_FRAME_WORDS || busy->calls_deep ? PROBABLY_INSIDE
+									: PERHAPS_INSIDE;
 	return busy->code.count ? NOT_INSIDE : PROBABLY_INSIDE;
 }
 
 /* A condition variable, on which a background thread sleeps, uses another operation. */
-bool busy_waits_for_mutex(const struct thread *thread)
+static bool waits_for_mutex(const struct thread *thread)
 {
 	return thread_syscall(thread) == SYS_futex &&
 	       ((int)thread->registers.rsi & FUTEX_CMD_MASK) == FUTEX_WAIT;
@@ -175,7 +176,7 @@ static enum evidence weigh(const struct busy *busy, const struct thread *thread)
 	}
 	if (busy->weigh_wait)
 		return busy->weigh_wait(busy->context, thread, callers);
-	return busy_waits_for_mutex(thread) ? callers : NOT_INSIDE;
+	return waits_for_mutex(thread) ? callers : NOT_INSIDE;
 }
 
 bool busy_thread(const struct busy *busy, const struct thread *thread, unsigned round)

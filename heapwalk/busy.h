@@ -26,6 +26,7 @@ struct busy {
 	enum evidence (*weigh_wait)(const void *context, const struct thread *thread,
 				    enum evidence callers);
 	const void *context;
+	bool calls_deep; /* in mid-operation it calls parts of libc that have larger frames */
 
 	/* The survey sets these. */
 	u64_vec in_flight; /* the words that busy threads have in hand */
@@ -46,7 +47,6 @@ struct code_clues {
 /* Sets `reach`, and `code` by the clues. With none, all of the module is the allocator's. */
 struct plumber_error *busy_find_code(struct busy *busy, struct range module,
 				     const struct code_clues *clues);
-bool busy_waits_for_mutex(const struct thread *thread);
 bool busy_thread(const struct busy *busy, const struct thread *thread, unsigned round);
 /* Notes the threads that are still inside, or that a signal handler interrupted there. */
 struct plumber_error *busy_survey(struct busy *busy);
