@@ -322,7 +322,8 @@ static struct plumber_error *add_extent(struct survey *survey, const struct run 
 	const enum reading reading =
 		record ? read_record(&jemalloc->layout, run, record, &slab) : READING_WRONG;
 	/* san_guard_small unmaps what it cannot use, and leaves that in the tree. */
-	if (reading == READING_WRONG && !mappings_find(&jemalloc->target->mappings, run->range.start))
+	if (reading == READING_WRONG &&
+	    !mappings_find(&jemalloc->target->mappings, run->range.start))
 		return NULL;
 	if (reading == READING_WRONG)
 		TRY(report(jemalloc, run, DAMAGE_BAD_METADATA));

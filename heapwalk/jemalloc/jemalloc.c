@@ -1,5 +1,8 @@
 #include "heapwalk/jemalloc/jemalloc.h"
 
+#include <linux/futex.h>
+#include <sys/syscall.h>
+
 #include "attach/linkage.h"
 
 /* It has at least this much of each, which rules out nearly every other module. */
@@ -29,15 +32,24 @@ static void jemalloc_free(void *state)
 	free(jemalloc);
 }
 
-/* Its mutexes are among its metadata. A background thread sleeps on a condition there too. */
+/* Its mutexes are among its metadata. So is the condition on which a background thread sleeps. */
 static enum evidence weigh_wait(const void *context, const struct thread *thread,
 				enum evidence callers)
 {
 	const struct jemalloc *jemalloc = context;
 
-	if (!busy_waits_for_mutex(thread))
+	switch (thread_syscall(thread)) {
+	case SYS_futex:
+		if (((int)thread->registers.rsi & FUTEX_CMD_MASK) == FUTEX_WAIT_BITSET)
+			return NOT_INSIDE;
+		return ranges_have(&jemalloc->metadata, thread->registers.rdi) ? INSIDE : callers;
+	case SYS_clock_gettime:
+	case SYS_getcpu:
+	case SYS_sched_yield:
+		return callers;
+	default:
 		return NOT_INSIDE;
-	return ranges_have(&jemalloc->metadata, thread->registers.rdi) ? INSIDE : callers;
+	}
 }
 
 static struct plumber_error *find_code(struct jemalloc *jemalloc, const struct module *module)
@@ -50,6 +62,7 @@ static struct plumber_error *find_code(struct jemalloc *jemalloc, const struct m
 
 	busy->weigh_wait = weigh_wait;
 	busy->context = jemalloc;
+	busy->calls_deep = true;
 	if (starts_with(base_name(module->path), "libjemalloc"))
 		return busy_find_code(busy, module->range, NULL);
 	/* Code names the tree by its start, and a mutex lies between that and the root. */

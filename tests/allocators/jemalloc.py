@@ -12,6 +12,8 @@ from . import Build, Setup
 LIBRARIES = "usr/lib/x86_64-linux-gnu"
 API = ("malloc", "calloc", "realloc", "free", "memalign", "posix_memalign", "aligned_alloc",
        "valloc", "malloc_usable_size", "mallctl", "mallocx", "dallocx")
+# It has no pvalloc, and could not free what glibc's returns.
+CFLAGS = ["-Dpvalloc=valloc"]
 OWN_TESTS = ("test_jemalloc",)
 
 
@@ -23,7 +25,7 @@ def debian(suite, cache):
 
 
 def preloading(version, library):
-    return Setup(version, env={"LD_PRELOAD": str(library)})
+    return Setup(version, CFLAGS, env={"LD_PRELOAD": str(library)})
 
 
 def preloaded(suite):
@@ -35,7 +37,7 @@ def preloaded(suite):
 
 def linked(cache):
     version, libraries = debian("bookworm", cache)
-    return Setup(version, ldflags=["-Wl,--no-as-needed", str(libraries / "libjemalloc.so.2"),
+    return Setup(version, CFLAGS, ["-Wl,--no-as-needed", str(libraries / "libjemalloc.so.2"),
                                    f"-Wl,-rpath,{libraries}"])
 
 
@@ -43,7 +45,9 @@ def static(suite, *flags):
     def fetch(cache):
         version, libraries = debian(suite, cache)
         libc = Libc.fetch(Debian(suite), cache)
-        return Setup(version, cflags=libc.cflags(),
+        # These two would bring in glibc's malloc. Their stand-in does nothing, and is true.
+        renames = [f"-Wl,--defsym={name}=getpid" for name in ("mallopt", "malloc_trim")]
+        return Setup(version, cflags=CFLAGS + renames + libc.cflags(),
                      ldflags=["-s", *flags, str(libraries / "libjemalloc_pic.a"), "-lm",
                               *libc.ldflags(static=bool(flags))])
     return fetch
@@ -59,7 +63,7 @@ def prefixed(cache):
         run("ar", "d", directory / "libjemalloc.a", "jemalloc_cpp.pic.o")
 
     archive = cached(cache / "jemalloc-prefixed", rename) / "libjemalloc.a"
-    return Setup(version, cflags=[f"-D{name}=_rjem_{name}" for name in API],
+    return Setup(version, cflags=CFLAGS + [f"-D{name}=_rjem_{name}" for name in API],
                  ldflags=["-s", "-u", "_rjem_malloc", str(archive), "-lm"])
 
 
