@@ -130,7 +130,8 @@ struct plumber_error *mim_page_settle(void *state, const struct slots *slots)
 	}
 	if (lists->in_hand || counted != slab->slots)
 		slots_doubt(slots);
-	if (counted == slab->slots)
+	/* A count and its list never change in one step. */
+	if (counted == slab->slots || mi->slabs.busy.unsettled)
 		return NULL;
 	return busy_report_damage(
 		&mi->slabs.busy,

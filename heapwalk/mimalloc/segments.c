@@ -118,7 +118,7 @@ static bool next_run(const struct layout *layout, const struct segment *segment,
 		layout->page, run->record, segment->range.start + layout->segment->records + offset,
 		run->range, page);
 	/* A run on its way to or from being a page has a size, but no blocks. */
-	if (!page->block_size || (!page->capacity && !page->used))
+	if (!page->capacity && !page->used)
 		run->kind = RUN_FREE;
 	else if (decoded && range_has(run->range, page->start) &&
 		 page->reserved == (run->range.end - page->start) / page->block_size)
@@ -151,31 +151,17 @@ struct trial mim_segments_try(const struct mimalloc *mi, const struct layout *la
 static struct plumber_error *add_runs(struct mimalloc *mi, const struct segment *segment)
 {
 	struct run run = { 0 };
-	uint64_t pages = 0;
-	bool saw_bad = false;
 
 	while (next_run(mi->layout, segment, &run)) {
-		if (run.kind == RUN_FREE)
-			continue;
-		pages++;
-		saw_bad |= run.kind == RUN_BAD;
-	}
-
-	/* If a page is missing, it is among the runs that look free. */
-	const bool adds_up = pages >= segment->used;
-	if (!adds_up && !saw_bad)
-		TRY(report_bad_record(mi, segment->range.start));
-	for (run = (struct run){ 0 }; next_run(mi->layout, segment, &run);) {
 		if (run.kind == RUN_PAGE) {
 			TRY(mim_page_add(mi, &run.page, run.range));
 			TRY(mim_heaps_count_page(mi,
 						 load_u64(run.record + mi->layout->page->heap)));
-		} else {
-			if (run.kind == RUN_BAD)
-				TRY(report_bad_record(mi, run.range.start));
-			TRY(add_run(mi, run.range,
-				    run.kind == RUN_FREE && adds_up ? CELL_SPARE : CELL_FOREIGN));
+			continue;
 		}
+		if (run.kind == RUN_BAD)
+			TRY(report_bad_record(mi, run.range.start));
+		TRY(add_run(mi, run.range, run.kind == RUN_FREE ? CELL_SPARE : CELL_FOREIGN));
 	}
 	return add_run(mi, (struct range){ run.range.end, segment->range.end }, CELL_INTERNAL);
 }

@@ -112,17 +112,20 @@ static void given_back(void)
 		free(truth_reveal(hidden[i]));
 }
 
-/* These may lie inside their blocks, so the facts give addresses that the test looks up. */
+/*
+ * These may lie inside their blocks, so the facts give addresses that the test looks up. The lost
+ * come first, because the gap before each still has the link to the block that was next free.
+ */
 static void aligned(void)
 {
 	for (size_t alignment = 32; alignment <= 2 * SEGMENT; alignment *= 8) {
-		for (size_t i = 0; i < 3; i++) {
-			void **kept = hold(truth_clear(memalign(alignment, 200)));
+		for (size_t i = 0; i < 6; i++) {
+			void **block = truth_clear(memalign(alignment, 200));
 
-			truth_say("fact kept-%zu-%zu %zu", alignment, i, (size_t)kept);
-			truth_say("fact lost-%zu-%zu %zu", alignment, i,
-				  (size_t)truth_clear(memalign(alignment, 200)));
-			*kept = truth_alloc("child", SMALL, TRUTH_REACHED);
+			truth_say("fact %s-%zu-%zu %zu", i < 3 ? "lost" : "kept", alignment, i,
+				  (size_t)block);
+			if (i >= 3)
+				*(void **)hold(block) = truth_alloc("child", SMALL, TRUTH_REACHED);
 		}
 	}
 }
