@@ -19,6 +19,7 @@ enum {
 	THREAD_DATA_SIZE = 1608,
 };
 
+#define QUEUES 75
 #define HEAP_LIMIT (1 << 20)
 
 bool mim_heaps_is_backing(const struct mimalloc *mi, uint64_t heap)
@@ -26,6 +27,18 @@ bool mim_heaps_is_backing(const struct mimalloc *mi, uint64_t heap)
 	const uint64_t thread = peek_word(mi, heap);
 
 	return thread && peek_word(mi, thread + THREAD_BACKING_HEAP) == heap;
+}
+
+/* This goes by its queues alone, which every version has alike. */
+bool mim_heaps_main_has_pages(const struct mimalloc *mi)
+{
+	uint64_t queues[QUEUES][3] = { 0 };
+
+	peek(mi->heap, mi->main_heap + mi->heap_layout->queues, queues, sizeof(queues));
+	for (size_t i = 0; i < QUEUES; i++)
+		if (queues[i][0])
+			return true;
+	return false;
 }
 
 uint64_t mim_heaps_cookie(const struct mimalloc *mi)

@@ -63,8 +63,6 @@ const struct layout mim_layouts[] = {
 	{ 2, &page_2_0_secure, .segment = &segment_2_0, .heap = &heap_2_0 },
 	/* 2.1.2, which is CPython's */
 	{ 2, &page_2_1, .segment = &segment_2_1, .heap = &heap_2_0 },
-	/* 3.0 and 3.1 */
-	{ 3, &page_3_0, .map = { .arena_kind = 7, .arena_slices = 32, .stale_entries = true } },
 	/* 3.2 and 3.3 */
 	{ 3, &page_3_0, .map = { .arena_kind = 7, .arena_slices = 40 } },
 	/* 3.4 */
@@ -76,5 +74,7 @@ const struct layout mim_layouts[] = {
 		   .arena_start = 40,
 		   .arena_slices = 48,
 		   .record_slices = 8 } },
+	/* 3.0 and 3.1. It overlooks what does not fit, so it is last, and loses a tie. */
+	{ 3, &page_3_0, .map = { .arena_kind = 7, .arena_slices = 32, .stale_entries = true } },
 	{ 0 },
 };

@@ -32,7 +32,10 @@ static bool choose_layout(struct mimalloc *mi)
 			mi->layout = layout;
 		}
 	}
-	return mi->layout || !has_pages;
+	if (mi->layout || has_pages || !mi->main_heap)
+		return mi->layout || !has_pages;
+	/* Other versions have the same heap, and their segments must not pass for none. */
+	return !mim_heaps_main_has_pages(mi) && (mi->held || !mim_segments_are_strange(mi));
 }
 
 static struct plumber_error *find_code(struct mimalloc *mi, const struct module *module)

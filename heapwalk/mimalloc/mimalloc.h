@@ -104,6 +104,8 @@ struct plumber_error *mim_page_settle(void *state, const struct slots *slots);
 uint64_t mim_link_decode(uint64_t word, uint64_t owner, const uint64_t keys[2]);
 
 /* segments.c */
+/* Whether there is one whose cookie is where no known layout has it. */
+bool mim_segments_are_strange(const struct mimalloc *mi);
 struct trial mim_segments_try(const struct mimalloc *mi, const struct layout *layout);
 struct plumber_error *mim_segments_survey(struct mimalloc *mi);
 
@@ -113,6 +115,7 @@ struct plumber_error *mim_segment_arenas_list_vacant(const struct mimalloc *mi, 
 
 /* heaps.c */
 bool mim_heaps_is_backing(const struct mimalloc *mi, uint64_t heap);
+bool mim_heaps_main_has_pages(const struct mimalloc *mi);
 uint64_t mim_heaps_cookie(const struct mimalloc *mi);
 struct plumber_error *mim_heaps_count_page(struct mimalloc *mi, uint64_t heap);
 /* The slabs must have been laid out. */

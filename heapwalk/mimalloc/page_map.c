@@ -7,6 +7,8 @@
 #define SUBMAP_SLICES 8192
 #define SUBMAP_SPAN (SUBMAP_SLICES * SLICE)
 #define TABLE_SIZE (ADDRESS_LIMIT / SUBMAP_SPAN * WORD)
+/* A page that is in no arena says nothing of how arenas are laid out. */
+#define LONE_PAGES_TRIED 8
 
 /* In a page's origin, after the arena. */
 enum {
@@ -155,7 +157,7 @@ struct trial mim_page_map_try(const struct mimalloc *mi, const struct layout *la
 	while (!trial_is_over(trial) && next_submap(&cursor)) {
 		while (!trial_is_over(trial) && next_page(&cursor)) {
 			if (cursor.is_sound && mim_page_lists_fit(mi, layout->page, &cursor.page))
-				trial.fit++;
+				trial.fit += cursor.is_in_arena || trial.fit < LONE_PAGES_TRIED;
 			else
 				trial.misfit++;
 		}

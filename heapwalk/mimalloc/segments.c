@@ -11,6 +11,8 @@
 #define HEADER_LIMIT 512
 /* 2 TiB of mappings, for the trial of a running target. */
 #define PROBE_LIMIT 65536
+#define OLD_SEGMENT (4 * MIB) /* version 1's */
+#define STRANGER_PROBES 1024
 
 struct segment {
 	struct range range;
@@ -19,14 +21,14 @@ struct segment {
 };
 
 /* The first place for a segment, from `address` on, that may have been written; or 0. */
-static uint64_t next_place(const struct mimalloc *mi, uint64_t address)
+static uint64_t next_place(const struct mimalloc *mi, uint64_t address, uint64_t alignment)
 {
 	const mapping_vec *mappings = &mi->target->mappings;
 
 	if (mi->held) {
 		for (const struct range *written;
 		     (written = ranges_from(&mi->target->content.written, address));) {
-			address = align_up(max_u64(address, written->start), SEGMENT);
+			address = align_up(max_u64(address, written->start), alignment);
 			if (address < written->end)
 				return address;
 		}
@@ -35,7 +37,7 @@ static uint64_t next_place(const struct mimalloc *mi, uint64_t address)
 	for (size_t i = max_u64(vec_count_upto(mappings, address), 1) - 1; i < mappings->count;
 	     i++) {
 		const struct mapping *mapping = &mappings->items[i];
-		const uint64_t place = align_up(max_u64(address, mapping->range.start), SEGMENT);
+		const uint64_t place = align_up(max_u64(address, mapping->range.start), alignment);
 
 		if (place < mapping->range.end && (mapping->flags & MAPPING_WRITE) &&
 		    mapping_is_anonymous(mapping))
@@ -52,13 +54,38 @@ static uint64_t next_segment(const struct mimalloc *mi, const struct layout *lay
 
 	for (unsigned probes = 0; cookie && (mi->held || probes < PROBE_LIMIT);
 	     probes++, address += SEGMENT) {
-		address = next_place(mi, address);
+		address = next_place(mi, address, SEGMENT);
 		if (!address || address >= ADDRESS_LIMIT)
 			break;
 		if (peek_word(mi, address + layout->segment->cookie) == (address ^ cookie))
 			return address;
 	}
 	return 0;
+}
+
+static bool is_known_cookie(uint64_t offset, uint64_t segment)
+{
+	for (const struct layout *layout = mim_layouts; layout->version; layout++)
+		if (layout->segment && layout->segment->cookie == offset && segment % SEGMENT == 0)
+			return true;
+	return false;
+}
+
+bool mim_segments_are_strange(const struct mimalloc *mi)
+{
+	const uint64_t cookie = mim_heaps_cookie(mi);
+	uint64_t words[HEADER_LIMIT / WORD], at = 0;
+
+	for (unsigned probes = 0; cookie && probes < STRANGER_PROBES &&
+				  (at = next_place(mi, at + OLD_SEGMENT, OLD_SEGMENT));
+	     probes++) {
+		const size_t count = target_read(mi->target, at, words, sizeof(words)) / WORD;
+
+		for (size_t i = 0; i < count; i++)
+			if (words[i] == (at ^ cookie) && !is_known_cookie(i * WORD, at))
+				return true;
+	}
+	return false;
 }
 
 static bool read_segment(const struct mimalloc *mi, const struct layout *layout, uint64_t address,

@@ -12,15 +12,16 @@ DIRECT = CFLAGS + [f"-D{name}=mi_{name}" for name in (
     "malloc", "calloc", "realloc", "free", "memalign", "posix_memalign", "aligned_alloc", "valloc",
     "pvalloc", "malloc_usable_size", "strdup")]
 
-BRIEF = ("test_property", "test_mimalloc")
-BRIEF_AND_BUSY = (*BRIEF, "test_busy.Frozen.test_stopped_threads")
+PROPERTY = "test_property.Live.test_process_and_snapshot"
+STOPPED = "test_busy.Frozen.test_stopped_threads"
+BRIEF = (PROPERTY, "test_mimalloc.Scenes", "test_mimalloc.Damage")
 
 
 def linking(library):
     return [f"-Wl,--push-state,--no-as-needed,{library},--pop-state,-rpath,{library.parent}"]
 
 
-def debian(suite, package, cache, preload=True):
+def debian(suite, package, preload, cache):
     directory = Debian(suite).packages(cache, package)
     (library,) = directory.glob("usr/lib/*/libmimalloc.so.?")
     (archive,) = directory.glob("*.deb")
@@ -66,17 +67,32 @@ def secure(cache):
         compile_object(cache, "secure", "-DNDEBUG", "-DMI_MALLOC_OVERRIDE", "-DMI_SECURE=4"), "-s"])
 
 
-BOOKWORM = functools.partial(debian, "bookworm", "libmimalloc2.0")
+def debug(cache):
+    return Setup("2.0.9", CFLAGS, [compile_object(cache, "debug", "-DMI_MALLOC_OVERRIDE")])
+
+
+def inside_python(cache):
+    directory = cached(cache / "conda-python-3.13",
+                       lambda into: conda_create(into / "prefix", "python=3.13"))
+    return Setup("2.1.2", env={"PYTHON": str(directory / "prefix" / "bin" / "python3")})
+
+
+def build(name, fetch, *arguments, patterns):
+    return Build("mimalloc", name, functools.partial(fetch, *arguments), patterns)
+
 
 BUILDS = [
-    Build("mimalloc", "bookworm", BOOKWORM),
-    Build("mimalloc", "bookworm-linked", functools.partial(BOOKWORM, preload=False),
-          ["test_property"]),
-    Build("mimalloc", "static", static, BRIEF_AND_BUSY),
-    Build("mimalloc", "static-direct", static_direct, BRIEF),
-    Build("mimalloc", "secure", secure, BRIEF_AND_BUSY),
-    Build("mimalloc", "trixie", functools.partial(debian, "trixie", "libmimalloc3")),
-    Build("mimalloc", "forky", functools.partial(debian, "forky", "libmimalloc3"), BRIEF_AND_BUSY),
-    *(Build("mimalloc", f"conda-{version}", functools.partial(conda, version), BRIEF)
+    build("bookworm", debian, "bookworm", "libmimalloc2.0", True, patterns=()),
+    build("bookworm-linked", debian, "bookworm", "libmimalloc2.0", False, patterns=[PROPERTY]),
+    build("static", static, patterns=[PROPERTY, STOPPED]),
+    build("static-direct", static_direct, patterns=[PROPERTY, "test_pointers_cross_to_glibc"]),
+    build("secure", secure, patterns=[*BRIEF, STOPPED]),
+    build("debug", debug, patterns=["test_mimalloc.DebugBuild"]),
+    build("python", inside_python, patterns=["test_mimalloc.InsidePython"]),
+    # The threads of busy.c corrupt this version's heap within seconds, with no scan.
+    build("trixie", debian, "trixie", "libmimalloc3", True,
+          patterns=[*BRIEF, "test_mimalloc.RealProgram", "single_thread"]),
+    build("forky", debian, "forky", "libmimalloc3", True, patterns=()),
+    *(build(f"conda-{version}", conda, version, patterns=BRIEF)
       for version in ("3.1.5", "3.2.8", "3.3.2", "3.4.1")),
 ]

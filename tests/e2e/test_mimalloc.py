@@ -2,9 +2,14 @@
 
 import ctypes.util
 import os
+import shutil
+import subprocess
+import textwrap
 
 import cores
 import harness
+import test_daemons
+from daemons import servers
 from harness import FREE, LEAKED, REACHED
 
 MIB = 1 << 20
@@ -45,10 +50,19 @@ class MimallocCase(harness.TestCase):
 
 @harness.libc_independent
 class HostLibrary(MimallocCase):
-    def test_preloaded(self):
-        if not (library := ctypes.util.find_library("mimalloc")):
+    def setUp(self):
+        self.env = {"LD_PRELOAD": ctypes.util.find_library("mimalloc")}
+        if not self.env["LD_PRELOAD"]:
             self.skipTest("libmimalloc is not installed")
-        target = self.assert_sound("remote-frees", env={"LD_PRELOAD": library})
+
+    def test_unknown_layout_is_refused(self):
+        target = self.scene("strange-records", env=self.env)
+        if 300 <= target.facts["version"] < 320:
+            self.skipTest("in this version such records pass for stale ones")
+        self.assertIn("mimalloc", self.assert_refused("unsupported_allocator", *target.source))
+
+    def test_preloaded(self):
+        target = self.assert_sound("remote-frees", env=self.env)
         report = harness.plumber(*target.source, "--json", status=1).json()
         self.assertEqual(report["scan"]["allocators"][0], "mimalloc")
 
@@ -146,7 +160,84 @@ class Damage(MimallocCase):
     def test_broken_record(self):
         self.assertEqual(self.damage_in("broken-record")[0], "bad_metadata")
 
+    def test_strange_segments_are_not_taken_for_none(self):
+        if VERSION >= "3":
+            self.skipTest("this version has no segments")
+        self.assert_refused("unsupported_allocator", *self.scene("shifted-cookie").source)
+
     def test_broken_segment(self):
         if VERSION >= "3":
             self.skipTest("this version has no segments")
         self.assertEqual(self.damage_in("broken-segment")[0], "bad_metadata")
+
+
+@harness.only_with("mimalloc")
+class RealProgram(harness.TestCase):
+    """The overwrite test. The witness passes its calls on to the library that follows it."""
+
+    timeout = test_daemons.Daemons.timeout
+    scan_and_poison = test_daemons.Daemons.scan_and_poison
+
+    def test_memcached(self):
+        if not (library := harness.TARGET_ENV.get("LD_PRELOAD")):
+            self.skipTest("this build cannot be preloaded")
+
+        class Memcached(servers.Memcached):
+            def prepare(self):
+                self.witness.environment["LD_PRELOAD"] += f" {shutil.copy(library, self.directory)}"
+                return super().prepare()
+
+            def pids(self):
+                report = harness.plumber("-p", self.process.pid, "--json", status=1).json()
+                allocators.extend(report["scan"]["allocators"])
+                return super().pids()
+
+        allocators = []
+        test_daemons.Daemons.check(self, Memcached)
+        self.assertEqual(allocators[0], "mimalloc")
+
+
+@harness.only_with("mimalloc")
+class DebugBuild(MimallocCase):
+    def test_is_refused(self):
+        if harness.LIBC_NAME != "mimalloc-debug":
+            self.skipTest("this is not a debug build")
+        self.assertIn("mimalloc",
+                      self.assert_refused("unsupported_allocator", *self.scene("plain").source))
+
+
+@harness.only_with("mimalloc")
+class InsidePython(harness.TestCase):
+    PROGRAM = textwrap.dedent("""
+        import ctypes, sys, threading
+        allocate = ctypes.pythonapi.PyMem_Calloc
+        allocate.restype = ctypes.c_size_t
+        kept = []
+        thread = threading.Thread(target=lambda: kept.extend(str(n) * 9 for n in range(50000)))
+        thread.start()
+        thread.join()
+        del kept[::3]
+        print(*(allocate(1, 3000) for _ in range(100)), flush=True)
+        sys.stdin.read()
+    """)
+
+    def scan(self, allocator):
+        """Checks that what it lost is LEAKED, and returns the allocators."""
+        if not (python := harness.TARGET_ENV.get("PYTHON")):
+            self.skipTest("this build is not inside Python")
+        with subprocess.Popen([python, "-c", self.PROGRAM], env={"PYTHONMALLOC": allocator},
+                              stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            lost = set(map(int, process.stdout.readline().split()))
+            report = harness.plumber("-p", process.pid, "--json", status=1).json()
+            blocks = harness.plumber("-p", process.pid, "--dump-blocks", status=1).blocks()
+        self.assertEqual(report["scan"]["warnings"], [])
+        leaked = {address for address, block in blocks.items() if block.state == LEAKED}
+        self.assertGreater(len(leaked & lost), 90)
+        self.assertEqual(leaked - lost, set())
+        return report["scan"]["allocators"]
+
+    def test_dormant(self):
+        self.assertNotIn("mimalloc", self.scan("pymalloc"))
+
+    def test_in_use(self):
+        self.assertIn("mimalloc", self.scan("mimalloc"))

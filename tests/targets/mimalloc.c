@@ -210,7 +210,7 @@ static void crossing(void)
 /* Two neighbours in a page that stays, with a child that only one of its blocks leads to. */
 static void **doomed_pair(void)
 {
-	static void *pair[2];
+	void **pair = hold(truth_clear(malloc(2 * sizeof(void *))));
 
 	for (size_t size = 16; size < 400; size += 16)
 		alloc_kept(size);
@@ -241,7 +241,7 @@ static void write_after_free(void)
 
 /* Every version's record of a page has its capacity and its reserve side by side. */
 static bool smash_record(const void *heap, const struct area *area, void *block, size_t size,
-			 void *victim)
+			 void *context)
 {
 	const uintptr_t at = (uintptr_t)area->blocks;
 	const uint16_t counts[] = { (uint16_t)(area->committed / area->full_block_size),
@@ -253,7 +253,7 @@ static bool smash_record(const void *heap, const struct area *area, void *block,
 	for (char *slice = head; !found; slice -= SLICE)
 		found = memmem(slice - SLICE, SLICE, counts, sizeof(counts));
 	memset(found, 0x7f, 2);
-	return false;
+	return true;
 }
 
 static void broken_record(void)
@@ -266,6 +266,25 @@ static void broken_record(void)
 	for (size_t i = 0; i < 40; i++)
 		keep(mi_heap_malloc(heap, 224));
 	mi_heap_visit_blocks(heap, false, smash_record, NULL);
+}
+
+/* So many that it is the layout that looks wrong. */
+static void strange_records(void)
+{
+	void *heap = mi_heap_new();
+
+	for (size_t size = 64; size < 8 * KIB; size += size / 4)
+		keep(mi_heap_malloc(heap, size));
+	mi_heap_visit_blocks(heap, false, smash_record, NULL);
+}
+
+/* As in a version whose heaps are laid out alike, but whose segments are not. */
+static void shift_cookie(void)
+{
+	char *block = hold(mi_heap_malloc(mi_heap_new(), SMALL));
+	char *header = block - (uintptr_t)block % SEGMENT;
+
+	memmove(header, header + 64, 256);
 }
 
 /* Version 2's, as an overflow from the segment before would do it. */
@@ -301,6 +320,8 @@ int main(int argc, char **argv)
 		{ "double-free", double_free },
 		{ "write-after-free", write_after_free },
 		{ "broken-record", broken_record },
+		{ "strange-records", strange_records },
+		{ "shifted-cookie", shift_cookie },
 		{ "broken-segment", broken_segment },
 	};
 
