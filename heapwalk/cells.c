@@ -5,6 +5,13 @@
 #define SPARE_CELLS 8
 #define CELLS_PER_LANDMARK 64
 
+#define ALIGNMENT (2 * WORD)
+#define SMALLEST_BLOCK (3 * WORD)
+/* Up to here, size classes are as far apart as the alignment. */
+#define FINE_CLASS_LIMIT 128
+/* From here on, any allocator may hand out whole pages. */
+#define LARGE_BLOCK (64 * KIB)
+
 static size_t start_words(const struct region *region)
 {
 	return region_granule(region, region->range.end - 1) / 64 + 1;
@@ -176,6 +183,22 @@ uint32_t cells_before(const struct cells *cells, uint64_t address)
 	if (address > region->range.end)
 		return region->last_cell + 1;
 	return region_cell(region, address - 1) + 1;
+}
+
+struct capacity region_capacity(const struct region *region, uint64_t usable)
+{
+	/* Beyond the alignment, there may be a remainder that is too small to split off. */
+	const uint64_t most = 2 * ALIGNMENT - 1;
+
+	if (region->exact_sizes)
+		return (struct capacity){ usable, 0, 0 };
+	if (region->size_classes && usable > FINE_CLASS_LIMIT)
+		return (struct capacity){ usable, usable / 5, usable / 4 };
+	if (usable >= LARGE_BLOCK)
+		return (struct capacity){ usable, most + PAGE, most + PAGE };
+	if (usable <= SMALLEST_BLOCK && !region->size_classes)
+		return (struct capacity){ usable, most, most };
+	return (struct capacity){ usable, ALIGNMENT - 1, most };
 }
 
 void cells_free(struct cells *cells)

@@ -37,13 +37,14 @@ enum cell_trait {
 
 struct region {
 	struct range range;
-	uint8_t shift;	  /* cells start at multiples of 1 << shift from range.start */
-	uint8_t header;	  /* the allocator's own links point this far before a block */
-	uint8_t overhead; /* bytes at the end of each cell that the program may not use */
-	bool exact_sizes; /* each cell has some bytes of slack before those */
-	bool rounds_up;	  /* some cell has TRAIT_ROUNDED_UP */
-	uint32_t tag;	  /* for the allocator's own use */
-	uint32_t arena;	  /* the index of the one that it is in, or NO_ARENA */
+	uint8_t shift;	   /* cells start at multiples of 1 << shift from range.start */
+	uint8_t header;	   /* the allocator's own links point this far before a block */
+	uint8_t overhead;  /* bytes at the end of each cell that the program may not use */
+	bool exact_sizes;  /* each cell has some bytes of slack before those */
+	bool size_classes; /* requests are rounded up by as much as a quarter */
+	bool rounds_up;	   /* some cell has TRAIT_ROUNDED_UP */
+	uint32_t tag;	   /* for the allocator's own use */
+	uint32_t arena;	   /* the index of the one that it is in, or NO_ARENA */
 
 	uint8_t walker;	    /* the index of its allocator's */
 	bool abuts_mapping; /* so a pointer to its end means the start of that */
@@ -69,6 +70,12 @@ struct cell {
 	const struct region *region;
 	uint32_t number;
 	uint64_t start;
+};
+
+/* What a block's size says of the request for it. */
+struct capacity {
+	uint64_t usable;
+	uint64_t usual_slack, most_slack; /* by how much the request may have been less */
 };
 
 /* Sets the table up for its regions. */
@@ -177,6 +184,13 @@ static inline uint64_t cell_overhead(const struct cell *cell)
 static inline uint64_t cell_size(const struct cell *cell)
 {
 	return cell_end(cell) - cell->start - cell_overhead(cell);
+}
+
+struct capacity region_capacity(const struct region *region, uint64_t usable);
+
+static inline struct capacity cell_capacity(const struct cell *cell)
+{
+	return region_capacity(cell->region, cell_size(cell));
 }
 
 /* Steps to the next number. There must be one. */

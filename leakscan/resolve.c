@@ -1,14 +1,18 @@
 /* Turning addresses into cell numbers, and finding where each cell's links begin. */
 #include <elf.h>
 
-#include <assert.h>
-
 #include "attach/base/workers.h"
+#include "leakscan/directory.h"
 #include "leakscan/scan.h"
 
 /* Far enough for the bitmap's word to arrive before it is needed. */
 #define PREFETCH_DISTANCE 64
 #define SPANS_PER_TASK 8
+
+struct resolution {
+	const struct plumber_scan *scan;
+	struct directory directory;
+};
 
 /* Whether rounding `start` up to some power of two gives `address`. */
 static bool is_rounded_up(uint64_t start, uint64_t address)
@@ -69,18 +73,14 @@ static inline struct link resolve_address(const struct cells *cells, const struc
 	return link_pack(address);
 }
 
-/* `near` is the region of the last link, which is usually that of the next. */
-static inline struct link resolve_link(const struct cells *cells, const struct region **near,
+static inline struct link resolve_link(const struct cells *cells, const struct directory *directory,
 				       struct link sieved)
 {
 	const uint64_t address = link_bits(sieved) % ADDRESS_LIMIT;
-	const struct region *region = *near;
+	const struct region *region = directory_guess(directory, address);
 
-	if (!range_has(region->range, address)) {
+	if (unlikely(!range_has(region->range, address)))
 		region = cells_region_from(cells, address) ?: cells->regions.items;
-		if (range_has(region->range, address))
-			*near = region;
-	}
 
 	const struct link link = address < region->range.start
 					 ? link_pack(address)
@@ -91,19 +91,21 @@ static inline struct link resolve_link(const struct cells *cells, const struct r
 				     : link_pack(0);
 }
 
-COUNTS_BITS static void resolve_links(const struct cells *cells, struct links links)
+COUNTS_BITS static void resolve_links(const struct resolution *resolution, struct links links)
 {
-	const struct region *near = cells->regions.items;
+	const struct cells *cells = resolution->scan->graph.cells;
+	const struct directory directory = resolution->directory; /* which no store can alias */
 
-	assert(near);
 	for (struct link *link = links.first; link < links.end; link++) {
 		if (links.end - link > PREFETCH_DISTANCE) {
 			const uint64_t ahead = link_bits(link[PREFETCH_DISTANCE]);
+			const struct region *region = directory_guess(&directory, ahead);
 
-			if (range_has(near->range, ahead))
-				__builtin_prefetch(&near->starts[region_granule(near, ahead) / 64]);
+			if (range_has(region->range, ahead))
+				__builtin_prefetch(
+					&region->starts[region_granule(region, ahead) / 64]);
 		}
-		*link = resolve_link(cells, &near, *link);
+		*link = resolve_link(cells, &directory, *link);
 	}
 }
 
@@ -137,20 +139,21 @@ COUNTS_BITS static void place_cells(const struct graph *graph, const struct span
 
 static void resolve_spans(void *context, size_t task, unsigned worker)
 {
-	const struct plumber_scan *scan = context;
+	const struct resolution *resolution = context;
+	const struct plumber_scan *scan = resolution->scan;
 	const struct graph *graph = &scan->graph;
 	const struct span *first = graph->spans.items + task * SPANS_PER_TASK;
 	const size_t count = min_u64(graph->spans.count - task * SPANS_PER_TASK, SPANS_PER_TASK);
 
 	for (const struct span *span = first; span < first + count; span++) {
-		resolve_links(graph->cells, links_of_span(graph, span));
+		resolve_links(resolution, links_of_span(graph, span));
 		place_cells(graph, span);
 	}
 	progress_advance(scan->options.progress, count);
 }
 
 /*
- * The kernel merges neighbouring mappings, so the first mmapped block usually runs straight into
+ * The kernel merges neighbouring mappings, so what malloc maps first usually runs straight into
  * the dynamic loader's memory. A pointer there to its own start is none to the end of the block.
  */
 static void drop_own_starts(const struct plumber_scan *scan, const struct region *region)
@@ -158,7 +161,7 @@ static void drop_own_starts(const struct plumber_scan *scan, const struct region
 	const struct graph *graph = &scan->graph;
 	const struct mapping *next = mappings_find(&scan->target->mappings, region->range.end);
 	const uint64_t past_end =
-		link_bits(link_to_cell(region->first_cell, LINK_PAST_END, LINK_FAR_OFFSET));
+		link_bits(link_to_cell(region->last_cell - 1, LINK_PAST_END, LINK_FAR_OFFSET));
 
 	for (size_t i = vec_count_upto(&graph->spans, region->range.end - 1);
 	     next && i < graph->spans.count; i++) {
@@ -201,6 +204,11 @@ static bool is_boundary(const mapping_vec *mappings, uint64_t address)
 	return next ? next->range.start == address : last && mapping_may_be_break(last);
 }
 
+static void resolution_free(struct resolution *resolution)
+{
+	directory_free(&resolution->directory);
+}
+
 struct plumber_error *resolve_run(struct plumber_scan *scan)
 {
 	struct graph *graph = &scan->graph;
@@ -216,19 +224,22 @@ struct plumber_error *resolve_run(struct plumber_scan *scan)
 
 	vec_for_each(region, &cells->regions)
 		region->abuts_mapping = is_boundary(&scan->target->mappings, region->range.end);
+
+	CLEANUP(resolution_free) struct resolution resolution = { .scan = scan };
+	TRY(directory_init(&resolution.directory, &cells->regions, &scan->budget));
 	progress_begin(scan->options.progress, "resolving", spans);
 	workers_run(scan->options.public.jobs, (spans + SPANS_PER_TASK - 1) / SPANS_PER_TASK,
-		    resolve_spans, scan);
+		    resolve_spans, &resolution);
 	for (uint32_t cell = spans ? cells_before(cells, vec_last(&graph->spans)->range.end) : 0;
 	     cell < cells->count; cell++)
 		graph->first_link[cell] = graph->link_count;
 
 	vec_for_each(region, &cells->regions)
-		if (region->shift == SOLE_CELL_SHIFT && !region->slack && !region->abuts_mapping)
+		if (!region->overhead && !region->slack && !region->abuts_mapping)
 			drop_own_starts(scan, region);
 	drop_loaders_starts(scan);
 	vec_for_each(root, &graph->loose_roots) {
-		resolve_links(cells, (struct links){ &root->link, &root->link + 1 });
+		resolve_links(&resolution, (struct links){ &root->link, &root->link + 1 });
 		if (root->firm && link_is_to_cell(root->link) &&
 		    link_kind(root->link) == LINK_INTERIOR)
 			root->link = link_to_cell(link_cell(root->link), LINK_IDIOM,

@@ -100,7 +100,9 @@ static struct plumber_error *add_to_regions(struct slab_heap *slabs, uint32_t in
 {
 	const struct slab *slab = &slabs->slabs[index];
 	region_vec *regions = &slabs->heap->cells.regions;
-	struct region region = { .range = slab->range, .tag = index, .arena = slab->arena };
+	struct region region = {
+		.range = slab->range, .size_classes = true, .tag = index, .arena = slab->arena
+	};
 
 	if (is_vast(slab)) {
 		if (slab->slots)

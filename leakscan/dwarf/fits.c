@@ -1,11 +1,6 @@
 /* Which structs a block could be, going by its size and by where its pointers are. */
 #include "leakscan/dwarf/infer.h"
 
-/* Allocators round up to their alignment, and add a remainder that is too small to split off. */
-#define ALIGNMENT (2 * WORD)
-#define SMALLEST_BLOCK (3 * WORD)
-/* From here on, they may hand out whole pages. */
-#define LARGE_BLOCK (64 * KIB)
 #define CANDIDATE_LIMIT 4096
 
 /* Each is a reason to rank it lower, the weightiest first. */
@@ -18,26 +13,20 @@ struct fit {
 	const char *name;
 };
 
-static uint64_t most_slack(uint64_t usable)
+bool size_fits(uint64_t size, struct capacity block)
 {
-	return 2 * ALIGNMENT - 1 + (usable >= LARGE_BLOCK ? PAGE : 0);
+	return size && size <= block.usable && block.usable - size <= block.most_slack;
 }
 
-bool size_fits(uint64_t size, uint64_t usable)
+bool size_fits_closely(uint64_t size, struct capacity block)
 {
-	return size && size <= usable && usable - size <= most_slack(usable);
+	return size_fits(size, block) && block.usable - size <= block.usual_slack;
 }
 
-bool size_fits_closely(uint64_t size, uint64_t usable)
+struct definitions definitions_fitting(const struct dwarf_index *index, struct capacity block)
 {
-	return size_fits(size, usable) &&
-	       (usable - size < ALIGNMENT || usable <= SMALLEST_BLOCK || usable >= LARGE_BLOCK);
-}
-
-struct definitions definitions_fitting(const struct dwarf_index *index, uint64_t usable)
-{
-	const uint64_t too_small = usable - min_u64(usable, most_slack(usable) + 1);
-	const size_t end = vec_count_upto(&index->by_size, usable);
+	const uint64_t too_small = block.usable - min_u64(block.usable, block.most_slack + 1);
+	const size_t end = vec_count_upto(&index->by_size, block.usable);
 	const size_t count = end - vec_count_upto(&index->by_size, too_small);
 
 	if (!count)
@@ -56,15 +45,15 @@ static bool is_from_system(struct ctype *type)
 	       !strstr(file, "/src/");
 }
 
-static bool measure_fit(struct model *model, struct ctype *type, uint64_t size, uint64_t layout,
-			struct fit *fit)
+static bool measure_fit(struct model *model, struct ctype *type, struct capacity block,
+			uint64_t layout, struct fit *fit)
 {
 	if (type->form != FORM_STRUCT || !type->name || !type->fields.count)
 		return false;
-	*fit = (struct fit){ .loose = !size_fits_closely(type->size, size),
-			     .slack = size - type->size,
+	*fit = (struct fit){ .loose = !size_fits_closely(type->size, block),
+			     .slack = block.usable - type->size,
 			     .name = type->name };
-	for (uint64_t word = 0; word < min_u64(size / WORD, 64); word++) {
+	for (uint64_t word = 0; word < min_u64(block.usable / WORD, 64); word++) {
 		const enum slot_kind kind = word * WORD < type->size
 						    ? slot_at(model, type, word * WORD).kind
 						    : SLOT_UNKNOWN;
@@ -94,17 +83,17 @@ static int compare_fits(const void *left, const void *right)
 	       strcmp(a->name, b->name);
 }
 
-size_t fits_rank(struct model *model, uint64_t size, uint64_t layout, const char **names,
+size_t fits_rank(struct model *model, struct capacity block, uint64_t layout, const char **names,
 		 size_t limit)
 {
-	const struct definitions fitting = definitions_fitting(&model->index, size);
+	const struct definitions fitting = definitions_fitting(&model->index, block);
 	AUTO_VEC VEC(struct fit) fits = { 0 };
 
 	for (struct sized_definition *sized = fitting.first; sized < fitting.end; sized++) {
 		struct ctype *type = model_type(model, &sized->die);
 		struct fit fit;
 
-		if (measure_fit(model, type, size, layout, &fit) &&
+		if (measure_fit(model, type, block, layout, &fit) &&
 		    !succeeded(vec_push(&fits, fit)))
 			return 0;
 	}

@@ -11,7 +11,7 @@ struct question {
 	struct inference *inference;
 	struct model *model;
 	struct cell cell;
-	uint64_t size;	       /* of the block */
+	struct capacity block;
 	struct ctype *pointee; /* as declared */
 	uint16_t offset;       /* of the pointee in the block */
 };
@@ -58,7 +58,8 @@ static struct placement check(const struct question *question, struct placement 
 	struct range range = placement_range(&placement, &question->cell);
 	const bool is_buffer = type->form == FORM_ARRAY && (type->inner->flags & CTYPE_BYTES);
 	if (is_buffer) /* and so are those in what may be the allocator's slack */
-		range.end -= min_u64(range_size(range) - 1, 2 * WORD);
+		range.end -=
+			min_u64(range_size(range) - 1, align_up(question->block.usual_slack, WORD));
 	return has_pointer_in(question, range, type, is_buffer ? SLOT_BYTES : SLOT_DATA)
 		       ? nothing
 		       : placement;
@@ -66,17 +67,18 @@ static struct placement check(const struct question *question, struct placement 
 
 static struct placement as_whole(const struct question *question, struct ctype *type)
 {
-	const bool fits = type->flags & CTYPE_FLEXIBLE ? type->size <= question->size
-						       : size_fits(type->size, question->size);
+	const bool fits = type->flags & CTYPE_FLEXIBLE ? type->size <= question->block.usable
+						       : size_fits(type->size, question->block);
 
 	return fits ? check(question, (struct placement){ .type = type, .whole = true }) : nothing;
 }
 
 static struct placement as_array(const struct question *question, uint64_t length)
 {
-	const uint64_t stride = question->pointee->size, room = question->size - question->offset;
+	const uint64_t stride = question->pointee->size,
+		       room = question->block.usable - question->offset;
 
-	if (!size_fits(question->size - room % stride, question->size))
+	if (!size_fits(question->block.usable - room % stride, question->block))
 		return nothing;
 	return check(question,
 		     (struct placement){ .type = model_array_of(question->model, question->pointee),
@@ -137,7 +139,7 @@ static struct ctype *dynamic_type(const struct question *question)
 static struct ctype *find_enclosing(const struct question *question)
 {
 	struct model *model = question->model;
-	const struct definitions fitting = definitions_fitting(&model->index, question->size);
+	const struct definitions fitting = definitions_fitting(&model->index, question->block);
 	struct ctype *found = NULL;
 
 	for (struct sized_definition *sized = fitting.first; sized < fitting.end; sized++) {
@@ -159,7 +161,8 @@ static struct placement as_enclosing(const struct question *question)
 {
 	struct map *known = &question->inference->enclosing;
 	const uint64_t key =
-		mix_u64((uintptr_t)question->pointee) ^ (question->size << 16 | question->offset);
+		mix_u64((uintptr_t)question->pointee + (question->block.most_slack << 48)) ^
+		(question->block.usable << 16 | question->offset);
 	struct ctype *type = model_recall(question->model, known, key);
 
 	if (!type) {
@@ -211,7 +214,7 @@ static struct placement infer_interior(const struct question *question)
 static bool goes_on(const struct question *question)
 {
 	const uint64_t start = question->cell.start, stride = question->pointee->size;
-	const uint64_t end = start + question->size - question->size % stride;
+	const uint64_t end = start + question->block.usable - question->block.usable % stride;
 
 	return has_pointer_in(question, (struct range){ start + stride, end },
 			      model_array_of(question->model, question->pointee), SLOT_POINTER);
@@ -222,11 +225,11 @@ static struct placement infer_record(const struct question *question, struct slo
 	struct ctype *pointee = question->pointee;
 	/* `next` points to one of its kind, not to many. */
 	const bool is_chain = slot.holder && ctype_same(slot.holder, pointee);
-	const bool may_be_array = !is_chain && question->size >= 2 * pointee->size;
+	const bool may_be_array = !is_chain && question->block.usable >= 2 * pointee->size;
 	const bool is_link = is_bare_link(question->model, pointee);
 
 	if (!is_link && !(may_be_array && goes_on(question)) &&
-	    size_fits_closely(pointee->size, question->size))
+	    size_fits_closely(pointee->size, question->block))
 		return as_whole(question, pointee);
 	if (pointee->flags & CTYPE_FLEXIBLE)
 		return as_whole(question, pointee);
@@ -268,8 +271,9 @@ struct placement infer_pointee(struct inference *inference, struct slot slot, ui
 		.offset = (uint16_t)link_offset(link),
 	};
 
-	question.size = cell_size(&question.cell);
-	if (question.offset == LINK_FAR_OFFSET || question.offset + pointee->size > question.size)
+	question.block = cell_capacity(&question.cell);
+	if (question.offset == LINK_FAR_OFFSET ||
+	    question.offset + pointee->size > question.block.usable)
 		return nothing;
 	if (pointee->form == FORM_OPAQUE || !pointee->size)
 		return question.offset ? nothing : as_whole(&question, dynamic_type(&question));

@@ -28,19 +28,19 @@ struct range placement_range(const struct placement *placement, const struct cel
 
 /* fits.c */
 
-/* Whether an allocator could round a request for `size` bytes up to `usable`. */
-bool size_fits(uint64_t size, uint64_t usable);
+/* Whether an allocator could round a request for `size` bytes up to this block. */
+bool size_fits(uint64_t size, struct capacity block);
 /* Whether it would as a rule. */
-bool size_fits_closely(uint64_t size, uint64_t usable);
+bool size_fits_closely(uint64_t size, struct capacity block);
 
 struct definitions {
 	struct sized_definition *first, *end;
 };
 
 /* The structs for which size_fits(), but no more than can be read in a moment. */
-struct definitions definitions_fitting(const struct dwarf_index *index, uint64_t usable);
+struct definitions definitions_fitting(const struct dwarf_index *index, struct capacity block);
 /* See typing_fits(). */
-size_t fits_rank(struct model *model, uint64_t size, uint64_t layout, const char **names,
+size_t fits_rank(struct model *model, struct capacity block, uint64_t layout, const char **names,
 		 size_t limit);
 
 /* expression.c: see typing_expression(). */

@@ -172,10 +172,10 @@ bool typing_next(const struct typing *typing, size_t *position, uint32_t *cell)
 	return false;
 }
 
-size_t typing_fits(struct typing *typing, uint64_t size, uint64_t layout, const char **names,
-		   size_t limit)
+size_t typing_fits(struct typing *typing, struct capacity block, uint64_t layout,
+		   const char **names, size_t limit)
 {
-	return fits_rank(&typing->inference.model, size, layout, names, limit);
+	return fits_rank(&typing->inference.model, block, layout, names, limit);
 }
 
 char *typing_expression(struct typing *typing, const uint64_t *words, size_t count)

@@ -20,11 +20,11 @@ const char *typing_name(const struct typing *typing, uint32_t cell);
 bool typing_next(const struct typing *typing, size_t *position, uint32_t *cell);
 
 /*
- * The structs that a block of `size` usable bytes could be, the best fit first, given that bit i
+ * The structs that a block of this capacity could be, the best fit first, given that bit i
  * of `layout` is set where its word i is a pointer. Returns how many fit, and names up to `limit`.
  */
-size_t typing_fits(struct typing *typing, uint64_t size, uint64_t layout, const char **names,
-		   size_t limit);
+size_t typing_fits(struct typing *typing, struct capacity block, uint64_t layout,
+		   const char **names, size_t limit);
 
 /*
  * A chain of pointers as a programmer would type it: "config->routes[3].next->name". `words` are

@@ -55,6 +55,19 @@ static bool is_prime(uint64_t number)
 	return true;
 }
 
+/* Whether the request may have been for a prime number of words. Primes are never far apart. */
+static bool may_hold_prime(const struct cell *table)
+{
+	const struct capacity block = cell_capacity(table);
+	const uint64_t words = block.usable / WORD;
+
+	for (uint64_t spare = 0; spare <= max_u64(block.usual_slack / WORD, 2) && spare < words;
+	     spare++)
+		if (is_prime(words - spare))
+			return true;
+	return false;
+}
+
 /* The size of the block that a link points to the start of, or 0. */
 static uint64_t size_behind(const struct graph *graph, const struct link *link)
 {
@@ -71,13 +84,11 @@ static uint64_t size_in_buckets(const struct graph *graph, uint32_t number)
 	const struct links links = links_of_cell(graph, number);
 	const size_t count = min_u64((size_t)(links.end - links.first), BUCKETS_EXAMINED);
 	const struct cell table = cells_get(graph->cells, number);
-	const uint64_t words = cell_size(&table) / WORD;
 	const uint64_t size =
 		size_behind(graph, links.first) ?: size_behind(graph, links.first + 1);
 	size_t fitting = 0;
 
-	if (table.region->shift != SOLE_CELL_SHIFT && !is_prime(words) && !is_prime(words - 1) &&
-	    !is_prime(words - 2))
+	if (table.region->shift != SOLE_CELL_SHIFT && !may_hold_prime(&table))
 		return 0;
 	for (const struct link *link = links.first; size && link < links.first + count; link++)
 		fitting += size_behind(graph, link) == size &&
@@ -157,6 +168,19 @@ static bool is_string(const struct graph *graph, uint64_t address, uint64_t layo
 		cells_has_trait(graph->cells, link_cell(*data), TRAIT_TEXT));
 }
 
+/* With nothing between blocks, the end of a full one is the start of the next cell. */
+static uint64_t offset_from(const struct graph *graph, struct link start, struct link link)
+{
+	if (!link_is_to_cell(link))
+		return UINT64_MAX;
+	if (link_cell(link) == link_cell(start))
+		return link_offset(link);
+	if (link_cell(link) != link_cell(start) + 1 || link_kind(link) != LINK_START ||
+	    !cells_get(graph->cells, link_cell(start)).region->size_classes)
+		return UINT64_MAX;
+	return LINK_FAR_OFFSET;
+}
+
 /* Its start, its end, and the end of its storage. */
 static bool is_vector(const struct graph *graph, uint64_t address)
 {
@@ -165,10 +189,9 @@ static bool is_vector(const struct graph *graph, uint64_t address)
 	if (!size_behind(graph, start) || !graph_link_at(graph, address + WORD) ||
 	    !graph_link_at(graph, address + 2 * WORD) || graph->shift == 0)
 		return false;
-	for (size_t i = 1; i < 3; i++)
-		if (!link_is_to_cell(start[i]) || link_cell(start[i]) != link_cell(*start))
-			return false;
-	return link_offset(start[2]) && link_offset(start[1]) <= link_offset(start[2]);
+
+	const uint64_t storage = offset_from(graph, *start, start[2]);
+	return storage && storage != UINT64_MAX && offset_from(graph, *start, start[1]) <= storage;
 }
 
 struct container_match containers_match_member(const struct plumber_scan *scan,

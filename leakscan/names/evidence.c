@@ -107,9 +107,9 @@ static struct plumber_error *by_live_blocks(struct catalog *catalog, struct type
 		if (likeness(&type->shape, &witness->shape))
 			*(witness->name == best->name ? &agreeing : &disagreeing) += witness->count;
 	}
-	if (!best ||
-	    (agreeing < CONVINCING_WITNESSES && typing_fits(catalog->scan->typing, type->shape.size,
-							    type->shape.layout, &fitting, 1) > 1))
+	if (!best || (agreeing < CONVINCING_WITNESSES &&
+		      typing_fits(catalog->scan->typing, cell_capacity(&type->example),
+				  type->shape.layout, &fitting, 1) > 1))
 		return NULL;
 	compose(&type->name, "%s", best->name);
 	compose(&type->evidence, "DWARF gives that type to %" PRIu64 " live block%s of its shape%s",
@@ -137,8 +137,8 @@ static struct plumber_error *by_fitting_structs(struct catalog *catalog, struct 
 	struct typing *typing = catalog->scan->typing;
 	const char *names[FITS_SHOWN] = { NULL };
 	const size_t count = typing && !type->sizes_vary
-				     ? typing_fits(typing, type->shape.size, type->shape.layout,
-						   names, FITS_SHOWN)
+				     ? typing_fits(typing, cell_capacity(&type->example),
+						   type->shape.layout, names, FITS_SHOWN)
 				     : 0;
 
 	/* Size alone, shared by many, is no evidence. */

@@ -69,10 +69,21 @@ END_TEST
 
 START_TEST(slack_is_bounded)
 {
-	ck_assert(size_fits(41, 72) && !size_fits_closely(41, 72));
-	ck_assert(!size_fits(40, 72) && !size_fits(73, 72) && !size_fits(0, 24));
-	ck_assert(size_fits_closely(1, 24) && size_fits_closely(57, 72));
-	ck_assert(size_fits(MIB, MIB + PAGE - 16) && !size_fits(MIB, MIB + 2 * PAGE));
+	const struct region plain = { 0 }, classed = { .size_classes = true },
+			    exact = { .exact_sizes = true };
+	const struct capacity small = region_capacity(&plain, 72);
+
+	ck_assert(size_fits(41, small) && !size_fits_closely(41, small) &&
+		  size_fits_closely(57, small));
+	ck_assert(!size_fits(40, small) && !size_fits(73, small) &&
+		  !size_fits(0, region_capacity(&plain, 24)));
+	ck_assert(size_fits_closely(1, region_capacity(&plain, 24)));
+	ck_assert(size_fits(MIB, region_capacity(&plain, MIB + PAGE - 16)));
+	ck_assert(!size_fits(MIB, region_capacity(&plain, MIB + 2 * PAGE)));
+	ck_assert(size_fits_closely(1025, region_capacity(&classed, 1280)));
+	ck_assert(!size_fits(1025, region_capacity(&classed, 1536)));
+	ck_assert(size_fits_closely(72, region_capacity(&exact, 72)) &&
+		  !size_fits(64, region_capacity(&exact, 72)));
 }
 END_TEST
 

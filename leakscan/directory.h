@@ -1,0 +1,26 @@
+/* From an address to its region with no search, nearly always, however many regions there are. */
+#pragma once
+
+#include "heapwalk/cells.h"
+
+/* Equal stretches of the address space are folded onto the entries. */
+struct directory {
+	const struct region *regions;
+	const uint32_t *entries;
+	uint64_t mask;
+	unsigned shift;
+	struct reserve memory;
+};
+
+/* There must be a region. */
+struct plumber_error *directory_init(struct directory *directory, const region_vec *regions,
+				     struct budget *budget);
+void directory_free(struct directory *directory);
+
+/* Some region, which the caller must check. */
+static inline const struct region *directory_guess(const struct directory *directory,
+						   uint64_t address)
+{
+	return &directory->regions[directory->entries[address >> directory->shift &
+						      directory->mask]];
+}
