@@ -27,6 +27,7 @@ enum link_kind {
 	LINK_IDIOM,
 	LINK_INTERIOR,
 	LINK_PAST_END,
+	LINK_END_OF_PREVIOUS, /* at its start, but probably as the end of the block before it */
 	LINK_TAGGED,
 	LINK_HEADER, /* at the next block's header, as the links that malloc leaves behind are */
 };

@@ -3,6 +3,7 @@
 
 #include "attach/base/workers.h"
 #include "leakscan/directory.h"
+#include "leakscan/ends.h"
 #include "leakscan/scan.h"
 
 /* Far enough for the bitmap's word to arrive before it is needed. */
@@ -12,6 +13,7 @@
 struct resolution {
 	const struct plumber_scan *scan;
 	struct directory directory;
+	bool size_classes; /* in any region */
 };
 
 /* Whether rounding `start` up to some power of two gives `address`. */
@@ -147,6 +149,8 @@ static void resolve_spans(void *context, size_t task, unsigned worker)
 
 	for (const struct span *span = first; span < first + count; span++) {
 		resolve_links(resolution, links_of_span(graph, span));
+		if (resolution->size_classes)
+			ends_recognise(graph, span);
 		place_cells(graph, span);
 	}
 	progress_advance(scan->options.progress, count);
@@ -227,6 +231,8 @@ struct plumber_error *resolve_run(struct plumber_scan *scan)
 
 	CLEANUP(resolution_free) struct resolution resolution = { .scan = scan };
 	TRY(directory_init(&resolution.directory, &cells->regions, &scan->budget));
+	vec_for_each(region, &cells->regions)
+		resolution.size_classes |= region->size_classes;
 	progress_begin(scan->options.progress, "resolving", spans);
 	workers_run(scan->options.public.jobs, (spans + SPANS_PER_TASK - 1) / SPANS_PER_TASK,
 		    resolve_spans, &resolution);

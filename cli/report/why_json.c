@@ -14,9 +14,13 @@ static json_t *json_named_block(const struct named_block *named)
 static json_t *json_step(const struct step *step, uint64_t offset)
 {
 	static const char *const links[] = {
-		[LINK_START] = "start",	      [LINK_IDIOM] = "idiom",
-		[LINK_INTERIOR] = "interior", [LINK_PAST_END] = "past_end",
-		[LINK_TAGGED] = "tagged",     [LINK_HEADER] = "stale",
+		[LINK_START] = "start",
+		[LINK_IDIOM] = "idiom",
+		[LINK_INTERIOR] = "interior",
+		[LINK_PAST_END] = "past_end",
+		[LINK_END_OF_PREVIOUS] = "end_of_previous",
+		[LINK_TAGGED] = "tagged",
+		[LINK_HEADER] = "stale",
 	};
 
 	return json_pack("{so ss so so so sb}", "offset", json_count(offset), "link",

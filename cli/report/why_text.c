@@ -23,6 +23,7 @@ static void print_step(FILE *out, const struct step *step, bool first)
 		[LINK_INTERIOR] = "points inside it",
 		[LINK_PAST_END] = "points just past its end",
 		[LINK_TAGGED] = "a tagged pointer",
+		[LINK_END_OF_PREVIOUS] = "probably the end of the block before it",
 		[LINK_HEADER] = "probably a stale link of malloc's",
 	};
 

@@ -41,6 +41,8 @@ static bool is_from_system(struct ctype *type)
 		return true;
 
 	const char *file = dwarf_decl_file(&type->die);
+	if (file && strstr(file, "/usr/include/")) /* perhaps in a sysroot */
+		return true;
 	return file && starts_with(file, "/usr/") && strstr(file, "/include/") &&
 	       !strstr(file, "/src/");
 }

@@ -168,17 +168,14 @@ static bool is_string(const struct graph *graph, uint64_t address, uint64_t layo
 		cells_has_trait(graph->cells, link_cell(*data), TRAIT_TEXT));
 }
 
-/* With nothing between blocks, the end of a full one is the start of the next cell. */
-static uint64_t offset_from(const struct graph *graph, struct link start, struct link link)
+/* UINT64_MAX unless it points into the same block as `start`, or at its end. */
+static uint64_t offset_from(struct link start, struct link link)
 {
 	if (!link_is_to_cell(link))
 		return UINT64_MAX;
-	if (link_cell(link) == link_cell(start))
-		return link_offset(link);
-	if (link_cell(link) != link_cell(start) + 1 || link_kind(link) != LINK_START ||
-	    !cells_get(graph->cells, link_cell(start)).region->size_classes)
-		return UINT64_MAX;
-	return LINK_FAR_OFFSET;
+	if (link_kind(link) == LINK_END_OF_PREVIOUS)
+		return link_cell(link) == link_cell(start) + 1 ? LINK_FAR_OFFSET : UINT64_MAX;
+	return link_cell(link) == link_cell(start) ? link_offset(link) : UINT64_MAX;
 }
 
 /* Its start, its end, and the end of its storage. */
@@ -190,8 +187,8 @@ static bool is_vector(const struct graph *graph, uint64_t address)
 	    !graph_link_at(graph, address + 2 * WORD) || graph->shift == 0)
 		return false;
 
-	const uint64_t storage = offset_from(graph, *start, start[2]);
-	return storage && storage != UINT64_MAX && offset_from(graph, *start, start[1]) <= storage;
+	const uint64_t storage = offset_from(*start, start[2]);
+	return storage && storage != UINT64_MAX && offset_from(*start, start[1]) <= storage;
 }
 
 struct container_match containers_match_member(const struct plumber_scan *scan,

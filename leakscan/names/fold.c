@@ -33,14 +33,17 @@ static bool is_lost(uint8_t verdict)
 	return verdict == VERDICT_LEAKED || verdict >= VERDICT_MAYBE;
 }
 
-/* A link that malloc left behind joins nothing, and a certain leak holds no doubtful one. */
+/*
+ * A link that malloc left behind joins nothing, nor does the end of a neighbour, and a certain
+ * leak holds no doubtful one.
+ */
 static uint32_t node_behind(const struct search *search, uint32_t from, struct link link)
 {
 	const uint8_t *verdicts = search->scan->heap.cells.kinds;
 	const uint32_t cell = link_cell(link);
 
 	if (!link_is_to_cell(link) || link_kind(link) == LINK_HEADER ||
-	    !ranked_test(search->fold->lost, cell) ||
+	    link_kind(link) == LINK_END_OF_PREVIOUS || !ranked_test(search->fold->lost, cell) ||
 	    (verdicts[cell] == VERDICT_LEAKED) !=
 		    (verdicts[search->fold->cells[from]] == VERDICT_LEAKED))
 		return NOT_LOST;

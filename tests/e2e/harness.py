@@ -53,6 +53,8 @@ Total = collections.namedtuple("Total", "blocks bytes")
 
 needs_root = unittest.skipUnless(os.geteuid() == 0, "needs root")
 needs_shared_libc = unittest.skipIf(LIBC_STATIC, "a static program loads no libraries")
+needs_symbols = unittest.skipIf("-s" in LIBC_LDFLAGS, "this build strips its programs")
+needs_cxx = unittest.skipIf(COMPILER != "gcc", "this build has no C++ compiler")
 
 
 def libc_independent(test):

@@ -17,6 +17,7 @@ class Writers(CoreCase):
             with self.subTest(take.__name__):
                 self.assert_same(target, take())
 
+    @harness.any_allocator
     def test_every_kind_of_root(self):
         self.check_all(self.scene("mixed"))
 
@@ -36,10 +37,12 @@ class Writers(CoreCase):
         target = self.scene("mixed", coredump_filter=0x3f)
         self.assert_same(target, target.kernel_core())
 
+    @harness.any_allocator
     def test_core_with_no_elf_headers(self):
         target = self.scene("mixed", coredump_filter=0x03)
         self.assert_same(target, target.kernel_core())
 
+    @harness.any_allocator
     def test_after_a_fault_and_an_abort(self):
         for command in ("crash", "abort"):
             target = self.scene("mixed")
@@ -56,6 +59,7 @@ class Writers(CoreCase):
                 target = self.scene(register, "thread", program=harness.build("registers.c"))
                 self.assert_truth(target, source=["-c", target.kernel_core()])
 
+    @harness.any_allocator
     def test_identity(self):
         target = self.scene("mixed")
         live = harness.plumber(*target.source, "--json", status=1).json()

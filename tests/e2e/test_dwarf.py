@@ -109,12 +109,17 @@ class Typing(harness.TestCase):
             self.assertIn((name, count), [(known.replace("int const", "const int"), blocks)
                                           for known, blocks in counts.items()])
 
+    @harness.any_allocator
+    @harness.needs_symbols
     def test_c(self):
         self.assert_c(c_program())
 
     def test_c_in_a_snapshot_with_dwarf_4(self):
         self.assert_c(c_program("-gdwarf-4", "-no-pie"), saved=True)
 
+    @harness.any_allocator
+    @harness.needs_cxx
+    @harness.needs_symbols
     def test_cxx(self):
         self.assert_cxx(cxx_program())
 
@@ -129,6 +134,8 @@ class Typing(harness.TestCase):
     def test_cxx_from_clang(self):
         self.assert_cxx(cxx_program(compiler="clang++"))
 
+    @harness.any_allocator
+    @harness.needs_symbols
     def test_leaks_are_named_after_the_structs_that_fit(self):
         target = self.start(c_program())
         groups = plumber(*target.source, "--json", status=1).json()["groups"]

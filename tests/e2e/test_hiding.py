@@ -58,15 +58,19 @@ class UnderAllocatorPointers(HidingCase):
 
 
 class InDeadMemory(HidingCase):
+    @harness.any_allocator
     def test_dead_frame(self):
         self.check("dead-frame")
 
+    @harness.any_allocator
     def test_stack_of_a_joined_thread(self):
         self.check("joined-stack")
 
+    @harness.any_allocator
     def test_cycles(self):
         self.check("cycles")
 
+    @harness.any_allocator
     def test_lost_mmapped_chunk(self):
         self.check("lost-mmapped")
 
@@ -75,6 +79,7 @@ class InDeadMemory(HidingCase):
         self.assert_truth(self.start(harness.build("hiding.c"), "likeness"), status=1)
 
     @harness.libc_independent  # without PIE, chance integers point into a heap this large
+    @harness.any_allocator
     def test_lists_too_deep_for_recursion(self):
         target = self.start(harness.build("hiding.c"), "long-lists")
         summary = harness.plumber(*target.source, "--json", status=1).json()["summary"]
@@ -82,14 +87,21 @@ class InDeadMemory(HidingCase):
 
 
 class DoubtfulLinks(HidingCase):
+    @harness.any_allocator
     def test_interior_pointers(self):
         self.check("interior")
 
     def test_pointers_around_the_end(self):
         self.check("end")
 
+    @harness.any_allocator
+    def test_bounds_of_a_full_vector_do_not_hide_its_neighbour(self):
+        self.check("bounds")
+
+    @harness.any_allocator
     def test_tagged_pointer(self):
         self.check("tag")
 
+    @harness.any_allocator
     def test_pointer_beyond_the_requested_size(self):
         self.check("slack")

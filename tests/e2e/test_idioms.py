@@ -41,15 +41,19 @@ class InC(PointerCase):
         text = harness.plumber(*target.source, "--all", status=(0, 1)).stdout
         self.assertEqual(text.count("stale link"), len(marked))
 
+    @harness.any_allocator
     def test_header_before_many_blocks(self):
         self.check("headers")
 
+    @harness.any_allocator
     def test_list_linked_through_headers(self):
         self.check("list")
 
+    @harness.any_allocator
     def test_lone_interior_pointer_is_no_idiom(self):
         self.check("lone")
 
+    @harness.any_allocator
     def test_count_that_does_not_fit_is_no_cookie(self):
         self.check("false-cookies")
 
@@ -63,6 +67,7 @@ class InC(PointerCase):
     def test_pointer_to_a_chunk_header_is_never_an_idiom(self):
         self.assert_stale_links_marked(self.check("chunk-headers-like-idioms"))
 
+    @harness.any_allocator
     def test_tagged_pointers_are_doubtful(self):
         for who in ("main", "thread"):
             self.check("tags", who)
@@ -73,15 +78,23 @@ class InCxx(PointerCase):
         flags = ("-fno-exceptions", "-fno-rtti", "-Wl,--as-needed")
         self.check_idioms(harness.build("idioms_cxx.cc", *flags, compiler="gcc"), scenario)
 
+    @harness.any_allocator
+    @harness.needs_cxx
     def test_array_cookie_of_8_bytes(self):
         self.check("cookies-8")
 
+    @harness.any_allocator
+    @harness.needs_cxx
     def test_array_cookie_of_16_bytes(self):
         self.check("cookies-16")
 
+    @harness.any_allocator
+    @harness.needs_cxx
     def test_mmapped_array(self):
         self.check("cookies-mmapped")
 
+    @harness.any_allocator
+    @harness.needs_cxx
     def test_later_base_classes(self):
         self.check("bases")
 
@@ -100,9 +113,11 @@ class Unaligned(PointerCase):
                 with self.subTest(f"{who}, {how}, --unaligned"):
                     self.assert_blocks(unaligned, self.dump(source, "--unaligned"))
 
+    @harness.any_allocator
     def test_every_offset_in_blocks_and_globals(self):
         self.check("packed")
 
+    @harness.any_allocator
     def test_across_pages_and_windows(self):
         self.check("packed-across-pages")
 

@@ -37,6 +37,8 @@ class FirstScreen(harness.TestCase):
         plumber(*shlex.split(verdict["next"])[1:], status=(0, 1))
         return verdict
 
+    @harness.any_allocator
+    @harness.needs_cxx
     def test_cycle_of_shared_pointers(self):
         target = self.start(cxx_service("-s"), "cycles")
         verdict = self.assert_verdict(target, "leak", "shop::Customer", "shop::Receipt")
@@ -44,6 +46,8 @@ class FirstScreen(harness.TestCase):
         (group,) = leaked_groups(leaks(target))
         self.assertEqual((group["count"], group["blocks"]), (2000, 8000))
 
+    @harness.any_allocator
+    @harness.needs_symbols
     def test_struct_with_dwarf(self):
         target = self.start(c_service(), "lost-sessions")
         verdict = self.assert_verdict(target, "leak", "held by: sessions")
@@ -51,6 +55,9 @@ class FirstScreen(harness.TestCase):
         (group,) = leaked_groups(leaks(target))
         self.assertEqual((group["count"], group["holds"], group["guess"]), (1000, ["text"], False))
 
+    @harness.any_allocator
+    @harness.needs_cxx
+    @harness.needs_symbols
     def test_growing_map(self):
         verdict = self.assert_verdict(self.start(cxx_service("-g0"), "growing-map"), "reachable")
         self.assertEqual(verdict["culprit"], "shop::visits")
@@ -64,9 +71,14 @@ class FirstScreen(harness.TestCase):
         verdict = leaks(self.start(c_service(), "lost-sessions"), *options)["verdict"]
         self.assertEqual(shlex.split(verdict["next"])[-5:], options)
 
+    @harness.any_allocator
     def test_fragmented_heap(self):
         target = self.start(c_service("-s"), "fragmented")
-        verdict = self.assert_verdict(target, "fragmented", "malloc_trim")
+        verdict = self.assert_verdict(target, "fragmented")
+        allocators = plumber("memory", *target.source, "--json").json()["allocators"]
+        (call,) = (each["trim_call"] for each in allocators if each["name"] == harness.ALLOCATOR)
+        self.assertIn(f"{call.removesuffix('(0)')} would return" if call else "has no call",
+                      verdict["message"])
         self.assertEqual(verdict["culprit"], "buffer of 1.0 KiB to 2.0 KiB")
 
     def test_unjoined_threads(self):
@@ -79,9 +91,11 @@ class FirstScreen(harness.TestCase):
         harness.wait_until(lambda: harness.proc_fields(target.pid)["Threads"] == "1", "they exit")
         self.assert_verdict(target, "reachable", "200 threads were never joined")
 
+    @harness.any_allocator
     def test_memory_outside_malloc(self):
         self.assert_verdict(self.start(c_service("-s"), "own-mappings"), "outside_malloc")
 
+    @harness.any_allocator
     def test_healthy_service(self):
         self.assert_verdict(self.start(c_service("-s"), "healthy"), "nothing_stands_out")
 
@@ -96,6 +110,7 @@ class Groups(harness.TestCase):
             ("72-byte block with function expire_timer", target.facts["each"]),
             ("text", target.facts["each"])])
 
+    @harness.any_allocator
     def test_structures_fold_under_their_heads(self):
         target = self.start(c_service("-s"), "structures")
         report = leaks(target, "--all")
@@ -125,6 +140,8 @@ class Groups(harness.TestCase):
              for group in leaked_groups(leaks(self.start(build("-s"), scenario)))],
             ["b9d25481c29a9935", "98c3dda605bb7d74", "7dda2e7d7df52acc", "eb14ac5cd88927d0"])
 
+    @harness.any_allocator
+    @harness.needs_symbols
     def test_a_struct_that_only_fits_is_a_guess(self):
         groups = leaked_groups(leaks(self.start(c_service(), "three-bugs")))
         self.assertEqual([(group["name"], group["guess"]) for group in groups],
@@ -164,6 +181,8 @@ class Types(harness.TestCase):
     def types(self, target, *options):
         return plumber("types", *target.source, "--json", *options, status=0).json()
 
+    @harness.any_allocator
+    @harness.needs_cxx
     def test_classes_and_containers_of_a_stripped_program(self):
         target = self.start(cxx_service("-s"), "containers")
         types = {entry["name"]: entry for entry in self.types(target)["types"]}
@@ -175,6 +194,7 @@ class Types(harness.TestCase):
             self.assertAlmostEqual(blocks, 1000, delta=50, msg=part)
             self.assertTrue(all(entry["guess"] for entry in entries))
 
+    @harness.any_allocator
     def test_the_types_add_up_to_the_heap(self):
         target = self.start(c_service(), "lost-sessions")
         types, summary = self.types(target)["types"], leaks(target)["summary"]

@@ -1,7 +1,5 @@
 """`owners` says who holds the memory, and `why` how one block is reached."""
 
-import unittest
-
 import harness
 
 
@@ -15,7 +13,8 @@ def by_roots(report):
 
 
 class Owners(harness.TestCase):
-    @unittest.skipIf(harness.LIBC_STATIC, "the static builds are stripped of the names")
+    @harness.any_allocator
+    @harness.needs_symbols
     def test_each_kind_of_root_holds_its_own_and_the_total_is_what_is_reached(self):
         target = self.start(harness.build("owners.c"))
         for source in (target.source, self.snapshot(target)):
@@ -59,6 +58,9 @@ class Owners(harness.TestCase):
         self.assertRegex(text, r"shared by \w+_index \(owners\), \w+_index \(owners\): 500 blocks")
 
     @harness.libc_independent
+    @harness.any_allocator
+    @harness.needs_cxx
+    @harness.needs_symbols
     def test_a_container_is_one_owner_even_when_stripped(self):
         for flags, name in (([], r"^shop::sessions"), (["-s"], r"^owners_cxx\+0x\w+ in \.bss$")):
             target = self.start(harness.build("owners_cxx.cc", *flags))
@@ -100,6 +102,8 @@ class Why(harness.TestCase):
         return (harness.plumber(*command, "--json", status=0).json(),
                 harness.plumber(*command, status=0).stdout)
 
+    @harness.any_allocator
+    @harness.needs_symbols
     def test_a_chain_reads_as_an_expression(self):
         for source in (self.target.source, self.snapshot(self.target)):
             report, text = self.why(self.address("name"), source)
@@ -128,12 +132,15 @@ class Why(harness.TestCase):
         self.assertIn("points to no block", self.why("nothing")[1])
         self.assertIn("'tea'", self.assert_refused("usage", "why", *self.target.source, "tea"))
 
+    @harness.any_allocator
+    @harness.needs_symbols
     def test_a_doubtful_link_is_marked(self):
         report, text = self.why(self.address("doubtful"))
         chain = report["chains"][0]
         self.assertEqual((chain["firm"], chain["steps"][0]["link"]), (False, "interior"))
         self.assertIn("perhaps held by cursor", text)
 
+    @harness.any_allocator
     def test_inside_a_leaked_block(self):
         report, text = self.why(self.address("lost_name", 9))
         self.assertEqual(report["head"]["address"], self.address("lost_head"))

@@ -10,6 +10,7 @@ from harness import LEAKED, MAYBE_LEAKED
 
 ON_MUSL = harness.ALLOCATOR == "musl"
 KINDS = ("static", "stack", "register", "tls", "mapping", "kernel")
+KEYS_KIND = "static" if ON_MUSL else "tls"  # of the first thread
 
 
 def needs_cpu(flag):
@@ -37,6 +38,7 @@ class RootCase(harness.TestCase):
         self.assert_root(self.start(harness.build("roots.c"), *scenario, **options), kind)
 
 
+@harness.any_allocator
 class Memory(RootCase):
     def test_data(self):
         self.check("static", "data")
@@ -57,10 +59,10 @@ class Memory(RootCase):
         self.check("tls", "tls", "thread")
 
     def test_thread_specific_data(self):
-        self.check("tls", "key")
+        self.check(KEYS_KIND, "key")
 
     def test_thread_specific_data_outside_the_descriptor(self):
-        self.check("tls", "late-key")
+        self.check(KEYS_KIND, "late-key")
 
     def test_result_of_an_unjoined_thread(self):
         self.check("tls", "thread-result")
@@ -119,16 +121,19 @@ class Libraries(RootCase):
     def test_tls(self):
         self.check_library("tls", "library-tls", "thread", at_start=True)
 
+    @harness.any_allocator
     def test_dlopened_data(self):
         self.check_library("static", "library-data")
 
     def test_dlopened_bss(self):
         self.check_library("static", "library-bss")
 
+    @harness.any_allocator
     def test_dlopened_tls_of_a_thread(self):
         # musl makes room for it in the block that describes the library.
         self.check_library(None if ON_MUSL else "tls", "library-tls", "thread")
 
+    @harness.any_allocator
     def test_dlopened_tls_of_the_main_thread(self):
         # Its DTV is in the dynamic loader's own memory, which may be of any kind.
         self.check_library(None, "library-tls")
@@ -138,6 +143,7 @@ class Registers(RootCase):
     def spinner(self, scenario):
         return self.start(harness.build("registers.c"), scenario, "thread")
 
+    @harness.any_allocator
     def test_general(self):
         self.assert_root(self.spinner("general"), "register")
 
@@ -152,6 +158,7 @@ class Registers(RootCase):
     def test_zmm(self):
         self.assert_root(self.spinner("zmm"), "register")
 
+    @harness.any_allocator
     def test_red_zone(self):
         self.assert_root(self.spinner("red-zone"), "stack")
 
@@ -171,6 +178,7 @@ class OtherStacks(RootCase):
     def test_ucontext(self):
         self.check_move("ucontext")
 
+    @harness.any_allocator
     def test_switch_that_ends_the_frame_chain(self):
         self.check_move("jump")
 

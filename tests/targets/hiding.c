@@ -203,6 +203,26 @@ static void by_end(void)
 	alloc_kept(SMALL);
 }
 
+/* Under size classes, the end of a full vector is the start of the next block. */
+static void by_bounds_of_neighbour(void)
+{
+	enum {
+		SIZE = 448,
+		COUNT = 8
+	};
+	char *blocks[COUNT];
+
+	for (size_t i = 0; i < COUNT; i++)
+		blocks[i] = (char *)alloc_lost(SIZE);
+
+	char *vector = blocks[COUNT / 2], *end = vector + malloc_usable_size(vector);
+	roots[0] = truth_block("vector", vector, TRUTH_REACHED);
+	roots[1] = roots[2] = end;
+	for (size_t i = 0; i < COUNT; i++)
+		if (blocks[i] == end)
+			truth_block("neighbour", end, TRUTH_MAYBE_LEAKED);
+}
+
 static void by_tag(void)
 {
 	roots[0] = alloc_doubtful(SMALL) + ((uintptr_t)0xabcd << 48);
@@ -235,6 +255,7 @@ int main(int argc, char **argv)
 		{ "long-lists", in_long_lists },
 		{ "interior", by_interior },
 		{ "end", by_end },
+		{ "bounds", by_bounds_of_neighbour },
 		{ "tag", by_tag },
 		{ "slack", in_slack },
 	};

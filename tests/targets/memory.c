@@ -174,6 +174,17 @@ static void forget_threads(void)
 	truth_fact("unjoined", COUNT_OF(threads) / 2);
 }
 
+static void allocate_once(void)
+{
+	keep(filled(BLOCK));
+}
+
+static void idle_threads(void)
+{
+	for (int i = 0; i < 100; i++)
+		truth_start_thread(allocate_once);
+}
+
 static void obey(const char *command)
 {
 	static const struct {
@@ -193,6 +204,7 @@ static void obey(const char *command)
 		{ "fragment_in_thread", fragment_in_thread },
 		{ "free_all", free_all },
 		{ "trim", trim },
+		{ "idle_threads", idle_threads },
 		{ "forget_threads", forget_threads },
 	};
 	size_t i = 0;

@@ -34,6 +34,7 @@ struct CardPayment : Payment {
 struct Label {
 	long number = 7;
 	std::string text = "short";
+	long style[4] = {}; /* or it shares a size class and a shape with the leaves of a map */
 };
 
 struct Basket {

@@ -1,0 +1,10 @@
+/*
+ * Where nothing lies between blocks, the end of one is the start of the next. A vector that fills
+ * its size class would so seem to hold its neighbour: hide its leak, own it, and give it a type.
+ */
+#pragma once
+
+#include "leakscan/graph.h"
+
+/* Gives LINK_END_OF_PREVIOUS to such ends among a span's links, which have been resolved. */
+void ends_recognise(const struct graph *graph, const struct span *span);
