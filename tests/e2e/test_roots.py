@@ -10,7 +10,6 @@ from harness import LEAKED, MAYBE_LEAKED
 
 ON_MUSL = harness.ALLOCATOR == "musl"
 KINDS = ("static", "stack", "register", "tls", "mapping", "kernel")
-KEYS_KIND = "static" if ON_MUSL else "tls"  # of the first thread
 
 
 def needs_cpu(flag):
@@ -59,10 +58,10 @@ class Memory(RootCase):
         self.check("tls", "tls", "thread")
 
     def test_thread_specific_data(self):
-        self.check(KEYS_KIND, "key")
+        self.check("tls", "key")
 
     def test_thread_specific_data_outside_the_descriptor(self):
-        self.check(KEYS_KIND, "late-key")
+        self.check("tls", "late-key")
 
     def test_result_of_an_unjoined_thread(self):
         self.check("tls", "thread-result")

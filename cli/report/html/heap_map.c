@@ -191,6 +191,18 @@ static json_t *json_band(const struct heap_map *map, const struct band *band)
 			 "tiles", tiles);
 }
 
+/* The arenas of one allocator are neighbours. */
+static json_t *json_trim_calls(const heap_arena_vec *arenas)
+{
+	json_t *calls = json_array();
+
+	vec_for_each(arena, arenas)
+		if (arena->trim_call &&
+		    (arena == arenas->items || arena[-1].trim_call != arena->trim_call))
+			calls = json_with_item(calls, json_string(arena->trim_call));
+	return calls;
+}
+
 struct plumber_error *heap_map_make(const struct plumber_scan *scan, json_t **json)
 {
 	CLEANUP(heap_map_free) struct heap_map map = { .scan = scan, .tile_size = PAGE / 8 };
@@ -209,8 +221,9 @@ struct plumber_error *heap_map_make(const struct plumber_scan *scan, json_t **js
 	json_t *bands = json_array();
 	vec_for_each(band, &map.bands)
 		bands = json_with_item(bands, json_band(&map, band));
-	*json = json_pack("{so so so so}", "tile_size", json_count(map.tile_size), "trimmable",
-			  json_count(scan->account->trimmable), "columns", json_columns(), "bands",
+	*json = json_pack("{so so so so so}", "tile_size", json_count(map.tile_size), "trimmable",
+			  json_count(scan->account->trimmable), "trim_calls",
+			  json_trim_calls(&scan->heap.arenas), "columns", json_columns(), "bands",
 			  bands);
 	return *json ? NULL : error_no_memory();
 }

@@ -181,7 +181,10 @@ function mapSection({ heap_map: map, report, complete }) {
 		note(
 			"Fragmentation shows as tiles that are mostly free but hold a little that is in use, ",
 			"which is drawn however small it is. ",
-			`Trimming would return ${report.approximate ? "at most " : ""}${sizeText(map.trimmable)}.`,
+			map.trim_calls.length
+				? `Trimming with ${map.trim_calls.join(" and ")} would return ` +
+						`${report.approximate ? "at most " : ""}${sizeText(map.trimmable)}.`
+				: "The allocator has no call that returns free memory.",
 		),
 		tiles.some((tile) => tile.size > map.tile_size) &&
 			note("\u25b8 stands for a longer stretch that is not resident."),
