@@ -1,6 +1,7 @@
 /* plumber report */
 #include <sys/stat.h>
 
+#include "cli/monitor/diff/operand.h"
 #include "cli/monitor/history/rotations.h"
 #include "cli/monitor/record.h"
 #include "cli/parse.h"
@@ -16,15 +17,28 @@ static struct plumber_error *list_histories(const struct options *options, path_
 	return options->history ? vec_push(paths, options->history) : NULL;
 }
 
+/* `diff` takes a pid or a core without an option, so people try that here too. */
+static struct plumber_error *refuse_target(const char *path)
+{
+	struct operand operand = { .text = path };
+	pid_t pid;
+
+	if (parse_pid(path, &pid) && access(path, F_OK) < 0)
+		return error_new(ERROR_USAGE, "a pid needs its option; try plumber report -p %d",
+				 pid);
+	TRY(operand_identify_file(&operand));
+	if (operand.source == SOURCE_CORE)
+		return error_new(ERROR_USAGE, "a core needs its option; try plumber report -c %s",
+				 path);
+	return NULL;
+}
+
 static struct plumber_error *check_sources(const struct options *options, const path_vec *paths)
 {
 	const bool has_target = options->pid || options->core;
-	pid_t pid;
 
 	vec_for_each(path, paths)
-		if (parse_pid(*path, &pid) && access(*path, F_OK) < 0)
-			return error_new(ERROR_USAGE,
-					 "a pid needs its option; try plumber report -p %d", pid);
+		TRY(refuse_target(*path));
 	if (!has_target && !paths->count)
 		return error_new(ERROR_USAGE,
 				 "nothing to report on; give -p PID, -c CORE, or a history file");

@@ -45,8 +45,10 @@ class Sources(pages.PageCase):
             self.assertEqual(report["owners"][0]["roots"][0]["name"], "sessions")
             self.assertTrue(report["owners"][0]["holds"])
 
-    def test_a_bare_pid_is_told_its_option(self):
+    def test_a_bare_pid_or_core_is_told_its_option(self):
         self.assertIn("report -p 4121", self.assert_refused("usage", "report", 4121))
+        _, core = self.snapshot(self.service("lost-sessions"))
+        self.assertIn(f"report -c {core}", self.assert_refused("usage", "report", core))
 
     def test_a_page_embeds_what_json_prints(self):
         history = self.two_services()

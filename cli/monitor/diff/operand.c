@@ -41,8 +41,7 @@ static bool unpacks_to_elf(const struct codec *codec, const uint8_t *head, size_
 	return memcmp(magic, ELFMAG, SELFMAG) == 0;
 }
 
-/* Whatever is no core, or cannot be opened, is left for the reader of reports to explain. */
-static struct plumber_error *identify_file(struct operand *operand)
+struct plumber_error *operand_identify_file(struct operand *operand)
 {
 	AUTO_CLOSE const int fd = open_regular(AT_FDCWD, operand->text);
 	AUTO_FREE uint8_t *head = calloc(1, HEAD_SIZE);
@@ -97,7 +96,7 @@ static struct plumber_error *identify(struct operand *operand)
 	const char *text = operand->text;
 
 	if (!*text || text[strspn(text, "0123456789")])
-		return strcmp(text, "-") == 0 ? NULL : identify_file(operand);
+		return strcmp(text, "-") == 0 ? NULL : operand_identify_file(operand);
 	operand->source = SOURCE_PROCESS;
 	return check_process(text);
 }

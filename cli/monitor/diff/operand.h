@@ -25,6 +25,8 @@ struct operand {
  */
 struct plumber_error *operands_load(const struct options *options, struct operand *a,
 				    struct operand *b, warning_vec *warnings);
+/* Notes whether its text names a core. Anything else is left for the reader of reports. */
+struct plumber_error *operand_identify_file(struct operand *operand);
 void operand_free(struct operand *operand);
 
 static inline const json_t *operand_field(const struct operand *operand, const char *object,
