@@ -92,7 +92,9 @@ static void huge(void)
 		void **kept = hold(truth_block("kept", malloc(sizes[i]), TRUTH_REACHED));
 
 		kept[sizes[i] / sizeof(void *) - 1] = truth_alloc("child", SMALL, TRUTH_REACHED);
-		truth_block("lost", malloc(sizes[i]), TRUTH_LEAKED);
+		/* Some stray word would fall within the largest. */
+		if (sizes[i] < 2 * KIB * MIB)
+			truth_block("lost", malloc(sizes[i]), TRUTH_LEAKED);
 	}
 }
 
