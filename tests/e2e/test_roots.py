@@ -37,6 +37,7 @@ class RootCase(harness.TestCase):
         self.assert_root(self.start(harness.build("roots.c"), *scenario, **options), kind)
 
 
+@harness.any_allocator
 class Memory(RootCase):
     def test_data(self):
         self.check("static", "data")
@@ -119,16 +120,19 @@ class Libraries(RootCase):
     def test_tls(self):
         self.check_library("tls", "library-tls", "thread", at_start=True)
 
+    @harness.any_allocator
     def test_dlopened_data(self):
         self.check_library("static", "library-data")
 
     def test_dlopened_bss(self):
         self.check_library("static", "library-bss")
 
+    @harness.any_allocator
     def test_dlopened_tls_of_a_thread(self):
         # musl makes room for it in the block that describes the library.
         self.check_library(None if ON_MUSL else "tls", "library-tls", "thread")
 
+    @harness.any_allocator
     def test_dlopened_tls_of_the_main_thread(self):
         # Its DTV is in the dynamic loader's own memory, which may be of any kind.
         self.check_library(None, "library-tls")
@@ -138,6 +142,7 @@ class Registers(RootCase):
     def spinner(self, scenario):
         return self.start(harness.build("registers.c"), scenario, "thread")
 
+    @harness.any_allocator
     def test_general(self):
         self.assert_root(self.spinner("general"), "register")
 
@@ -152,6 +157,7 @@ class Registers(RootCase):
     def test_zmm(self):
         self.assert_root(self.spinner("zmm"), "register")
 
+    @harness.any_allocator
     def test_red_zone(self):
         self.assert_root(self.spinner("red-zone"), "stack")
 
@@ -171,6 +177,7 @@ class OtherStacks(RootCase):
     def test_ucontext(self):
         self.check_move("ucontext")
 
+    @harness.any_allocator
     def test_switch_that_ends_the_frame_chain(self):
         self.check_move("jump")
 

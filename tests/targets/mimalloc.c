@@ -92,7 +92,9 @@ static void huge(void)
 		void **kept = hold(truth_block("kept", malloc(sizes[i]), TRUTH_REACHED));
 
 		kept[sizes[i] / sizeof(void *) - 1] = truth_alloc("child", SMALL, TRUTH_REACHED);
-		truth_block("lost", malloc(sizes[i]), TRUTH_LEAKED);
+		/* Some stray word would fall within the largest. */
+		if (sizes[i] < 2 * KIB * MIB)
+			truth_block("lost", malloc(sizes[i]), TRUTH_LEAKED);
 	}
 }
 
@@ -112,17 +114,20 @@ static void given_back(void)
 		free(truth_reveal(hidden[i]));
 }
 
-/* These may lie inside their blocks, so the facts give addresses that the test looks up. */
+/*
+ * These may lie inside their blocks, so the facts give addresses that the test looks up. The lost
+ * come first, because the gap before each still has the link to the block that was next free.
+ */
 static void aligned(void)
 {
 	for (size_t alignment = 32; alignment <= 2 * SEGMENT; alignment *= 8) {
-		for (size_t i = 0; i < 3; i++) {
-			void **kept = hold(truth_clear(memalign(alignment, 200)));
+		for (size_t i = 0; i < 6; i++) {
+			void **block = truth_clear(memalign(alignment, 200));
 
-			truth_say("fact kept-%zu-%zu %zu", alignment, i, (size_t)kept);
-			truth_say("fact lost-%zu-%zu %zu", alignment, i,
-				  (size_t)truth_clear(memalign(alignment, 200)));
-			*kept = truth_alloc("child", SMALL, TRUTH_REACHED);
+			truth_say("fact %s-%zu-%zu %zu", i < 3 ? "lost" : "kept", alignment, i,
+				  (size_t)block);
+			if (i >= 3)
+				*(void **)hold(block) = truth_alloc("child", SMALL, TRUTH_REACHED);
 		}
 	}
 }
@@ -207,7 +212,7 @@ static void crossing(void)
 /* Two neighbours in a page that stays, with a child that only one of its blocks leads to. */
 static void **doomed_pair(void)
 {
-	static void *pair[2];
+	void **pair = hold(truth_clear(malloc(2 * sizeof(void *))));
 
 	for (size_t size = 16; size < 400; size += 16)
 		alloc_kept(size);
@@ -238,7 +243,7 @@ static void write_after_free(void)
 
 /* Every version's record of a page has its capacity and its reserve side by side. */
 static bool smash_record(const void *heap, const struct area *area, void *block, size_t size,
-			 void *victim)
+			 void *context)
 {
 	const uintptr_t at = (uintptr_t)area->blocks;
 	const uint16_t counts[] = { (uint16_t)(area->committed / area->full_block_size),
@@ -250,7 +255,7 @@ static bool smash_record(const void *heap, const struct area *area, void *block,
 	for (char *slice = head; !found; slice -= SLICE)
 		found = memmem(slice - SLICE, SLICE, counts, sizeof(counts));
 	memset(found, 0x7f, 2);
-	return false;
+	return true;
 }
 
 static void broken_record(void)
@@ -263,6 +268,25 @@ static void broken_record(void)
 	for (size_t i = 0; i < 40; i++)
 		keep(mi_heap_malloc(heap, 224));
 	mi_heap_visit_blocks(heap, false, smash_record, NULL);
+}
+
+/* So many that it is the layout that looks wrong. */
+static void strange_records(void)
+{
+	void *heap = mi_heap_new();
+
+	for (size_t size = 64; size < 8 * KIB; size += size / 4)
+		keep(mi_heap_malloc(heap, size));
+	mi_heap_visit_blocks(heap, false, smash_record, NULL);
+}
+
+/* As in a version whose heaps are laid out alike, but whose segments are not. */
+static void shift_cookie(void)
+{
+	char *block = hold(mi_heap_malloc(mi_heap_new(), SMALL));
+	char *header = block - (uintptr_t)block % SEGMENT;
+
+	memmove(header, header + 64, 256);
 }
 
 /* Version 2's, as an overflow from the segment before would do it. */
@@ -298,6 +322,8 @@ int main(int argc, char **argv)
 		{ "double-free", double_free },
 		{ "write-after-free", write_after_free },
 		{ "broken-record", broken_record },
+		{ "strange-records", strange_records },
+		{ "shifted-cookie", shift_cookie },
 		{ "broken-segment", broken_segment },
 	};
 
