@@ -4,6 +4,8 @@
 #include "profile/traces.h"
 
 #define TALLY_COLUMN_LIMIT 4
+/* Stands for the outer frames that a truncated trace lacks. */
+#define TRUNCATED_FRAME "[truncated]"
 
 struct tally_column {
 	const char *name, *unit; /* as pprof knows them: "inuse_space" and "bytes" */

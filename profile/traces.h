@@ -31,12 +31,22 @@ struct plumber_error *traces_new(struct plumber_target *target, struct traces **
 void traces_freep(struct traces **traces);
 /* To be called when target->modules has changed. */
 struct plumber_error *traces_update_modules(struct traces *traces);
+/* The module of the executable, or NULL. */
+const struct module *traces_program(const struct traces *traces);
 
 /* Numbers count up from 0. */
 struct plumber_error *traces_intern(struct traces *traces, struct trace trace, uint32_t *number);
 /* Follows call frame information through a copy of the stack, in a microsecond or two. */
 struct plumber_error *traces_unwind(struct traces *traces, const struct user_regs_struct *registers,
 				    const uint8_t *stack, size_t stack_size, uint32_t *number);
+/*
+ * The same for a sample at a function's first instruction, leaving that function out. The trace
+ * begins within the call instruction, one byte before the return address.
+ */
+struct plumber_error *traces_unwind_caller(struct traces *traces,
+					   const struct user_regs_struct *registers,
+					   const uint8_t *stack, size_t stack_size,
+					   uint32_t *number);
 uint32_t traces_count(const struct traces *traces);
 /* Valid until the next is added. */
 struct trace traces_get(const struct traces *traces, uint32_t number);
@@ -47,3 +57,10 @@ struct plumber_error *traces_describe_pc(struct traces *traces, uint64_t pc, boo
 /* The same for each pc of a trace. */
 struct plumber_error *traces_describe(struct traces *traces, uint32_t number,
 				      source_frame_vec *frames);
+
+struct frame_label {
+	char text[280];
+};
+
+/* The function, or else "libfoo.so+0x1a2b" as addr2line takes it, or else the bare pc. */
+const char *source_frame_name(const struct source_frame *frame, struct frame_label *room);

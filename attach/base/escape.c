@@ -1,4 +1,4 @@
-#include "cli/report/escape.h"
+#include "attach/base/escape.h"
 
 /* Terminals act on these, or reorder the line around them. */
 static bool is_control(uint32_t point)

@@ -1,0 +1,24 @@
+/* Unwinds copies of stacks. libdw is asked about each pc once, and its answer kept as a rule. */
+#pragma once
+
+#include "attach/base/map.h"
+#include "profile/traces.h"
+#include "profile/traces/code.h"
+#include "profile/traces/machine.h"
+
+/* A zeroed one with its `code` set is ready. */
+struct unwinder {
+	struct code_map *code;
+	struct map rule_at; /* by pc */
+	VEC(struct frame_rule) rules;
+	VEC(struct recipe) recipes;
+};
+
+/*
+ * Follows the machine's frames, and stores their pcs in `pcs`, which has room for
+ * TRACE_DEPTH_LIMIT. `at_entry` says that a function has just been called, and leaves it out.
+ */
+struct plumber_error *unwinder_run(struct unwinder *unwinder, struct machine *machine,
+				   bool at_entry, uint64_t *pcs, struct trace *trace);
+/* Drops the rules. It can be used again. */
+void unwinder_clear(struct unwinder *unwinder);
