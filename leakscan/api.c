@@ -1,20 +1,15 @@
 /* The public face of a scan. */
+#include "attach/base/sized.h"
 #include "leakscan/blocks.h"
 #include "leakscan/names/groups.h"
 
 #define KNOWN_FLAGS ((uint64_t)(PLUMBER_SCAN_STRICT | PLUMBER_SCAN_UNALIGNED))
 
-/* A program may have been built against an older header, or a newer one. */
 static bool import_options(const struct plumber_scan_options *given,
 			   struct plumber_scan_options *options)
 {
-	if (given->size < sizeof(given->size))
-		return false;
-	memcpy(options, given, min_u64(given->size, sizeof(*options)));
-	for (size_t at = sizeof(*options); at < given->size; at++)
-		if (((const char *)given)[at])
-			return false;
-	return !(options->flags & ~KNOWN_FLAGS) && !(options->roots & ~ALL_ROOTS);
+	return import_sized(given, options, sizeof(*options)) && !(options->flags & ~KNOWN_FLAGS) &&
+	       !(options->roots & ~ALL_ROOTS);
 }
 
 struct plumber_error *plumber_scan_run(struct plumber_target *target,

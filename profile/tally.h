@@ -26,6 +26,11 @@ struct trace_tally {
 	VEC(struct tally_row) rows;
 };
 
+static inline void tally_free(struct trace_tally *tally)
+{
+	vec_free(&tally->rows);
+}
+
 /* Write errors are left for the caller to find on the stream. */
 struct plumber_error *tally_write_pprof(const struct trace_tally *tally, FILE *out);
 struct plumber_error *tally_write_folded(const struct trace_tally *tally, FILE *out);

@@ -84,6 +84,15 @@ const struct module *traces_program(const struct traces *traces)
 	return file ? &file->module : NULL;
 }
 
+struct plumber_error *traces_list_code(const struct traces *traces, mapping_vec *code)
+{
+	vec_for_each(file, &traces->code.files)
+		for (size_t i = 0; !(*file)->replaced && i < (*file)->text.count; i++)
+			TRY(vec_push(code, (*file)->text.items[i]));
+	vec_sort(code, compare_keys);
+	return NULL;
+}
+
 uint32_t traces_count(const struct traces *traces)
 {
 	return (uint32_t)traces->stored.count;

@@ -33,6 +33,9 @@ void traces_freep(struct traces **traces);
 struct plumber_error *traces_update_modules(struct traces *traces);
 /* The module of the executable, or NULL. */
 const struct module *traces_program(const struct traces *traces);
+/* Appends where the modules' code is, or was until they were unloaded. The paths are the table's.
+ */
+struct plumber_error *traces_list_code(const struct traces *traces, mapping_vec *code);
 
 /* Numbers count up from 0. */
 struct plumber_error *traces_intern(struct traces *traces, struct trace trace, uint32_t *number);

@@ -68,6 +68,14 @@ struct plumber_error *outfile_open_entry(struct outfile *file, const char *path)
 	return file->path ? open_draft(file, 0600) : error_no_memory();
 }
 
+static bool link_nameless(int fd, const char *path)
+{
+	char nameless[32];
+
+	snprintf(nameless, sizeof(nameless), "/proc/self/fd/%d", fd);
+	return linkat(AT_FDCWD, nameless, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0;
+}
+
 struct plumber_error *outfile_commit(struct outfile *file)
 {
 	if (!file->replaces)
@@ -75,18 +83,35 @@ struct plumber_error *outfile_commit(struct outfile *file)
 	if (fsync(file->fd) < 0)
 		return error_writing(file->path, errno);
 	if (!file->draft) {
-		char nameless[32];
-
-		snprintf(nameless, sizeof(nameless), "/proc/self/fd/%d", file->fd);
 		file->draft = draft_name(file->path);
-		if (!file->draft ||
-		    linkat(AT_FDCWD, nameless, AT_FDCWD, file->draft, AT_SYMLINK_FOLLOW) < 0)
+		if (!file->draft || !link_nameless(file->fd, file->draft))
 			return error_writing(file->path, errno);
 	}
 	if (rename(file->draft, file->path) < 0)
 		return error_writing(file->path, errno);
 	free(TAKE(file->draft));
 	return NULL;
+}
+
+struct plumber_error *outfile_open_new(struct outfile *file, const char *path)
+{
+	*file = (struct outfile){ .fd = -1, .path = strdup(path) };
+	return file->path ? open_draft(file, 0666) : error_no_memory();
+}
+
+/* NFS cannot rename without replacing, and FAT cannot link. */
+static bool name_draft(const char *draft, const char *path)
+{
+	return link(draft, path) == 0 ||
+	       (errno != EEXIST &&
+		renameat2(AT_FDCWD, draft, AT_FDCWD, path, RENAME_NOREPLACE) == 0);
+}
+
+struct plumber_error *outfile_commit_new(struct outfile *file, bool *taken)
+{
+	*taken = file->draft ? !name_draft(file->draft, file->path)
+			     : !link_nameless(file->fd, file->path);
+	return *taken && errno != EEXIST ? error_writing(file->path, errno) : NULL;
 }
 
 void outfile_close(struct outfile *file)

@@ -18,5 +18,9 @@ struct plumber_error *outfile_open(struct outfile *file, const char *path, bool 
 struct plumber_error *outfile_open_entry(struct outfile *file, const char *path);
 /* Syncs the file and gives it its name. */
 struct plumber_error *outfile_commit(struct outfile *file);
+/* These two never replace anything: if the name is *taken by then, the file is not kept. */
+struct plumber_error *outfile_open_new(struct outfile *file, const char *path);
+/* It does not wait for the disk. */
+struct plumber_error *outfile_commit_new(struct outfile *file, bool *taken);
 /* Discards what was not committed. */
 void outfile_close(struct outfile *file);

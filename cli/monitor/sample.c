@@ -224,7 +224,8 @@ static struct plumber_error *read_report(struct sample *sample)
 		return NULL;
 	}
 
-	const bool of_leaks = strcmp(schema, "plumber.leaks/1") == 0;
+	const bool of_leaks =
+		strcmp(schema, "plumber.leaks/1") == 0 || strcmp(schema, "plumber.trace/1") == 0;
 	if (!of_leaks && strcmp(schema, "plumber.types/1") != 0 &&
 	    strcmp(schema, "plumber.owners/1") != 0 && strcmp(schema, "plumber.memory/1") != 0)
 		return error_new(ERROR_BAD_REPORT,

@@ -23,6 +23,7 @@ extern "C" {
 struct plumber_error;
 struct plumber_target;
 struct plumber_scan;
+struct plumber_profiler;
 
 /* A stable name for the cause, such as "already_traced". plumber(1) lists them. */
 PLUMBER_API const char *plumber_error_code(const struct plumber_error *error);
@@ -125,6 +126,47 @@ PLUMBER_API const struct plumber_group *plumber_scan_group(const struct plumber_
 /* NULL past the last. */
 PLUMBER_API const struct plumber_warning *plumber_scan_warning(const struct plumber_scan *scan,
 							       size_t index);
+
+enum plumber_profiler_flag {
+	/* Count mmap, mremap, munmap and sbrk too. */
+	PLUMBER_PROFILER_MMAP = 1 << 0,
+	/* Count those alone. */
+	PLUMBER_PROFILER_MMAP_ONLY = 1 << 1,
+};
+
+/* Turns an interval off. */
+#define PLUMBER_PROFILER_NEVER UINT64_MAX
+
+/* Set `size` to the size of the struct. In every other field, zero selects the default. */
+struct plumber_profiler_options {
+	size_t size;
+	const char *prefix;	   /* of PREFIX.0001.heap and onward: no files are written */
+	double max_overhead;	   /* 0.1, to slow the target by a tenth at most */
+	uint64_t alloc_interval;   /* bytes allocated between files: 1 GiB */
+	uint64_t free_interval;	   /* bytes freed: never */
+	uint64_t inuse_interval;   /* the rise in the peak of bytes in use: 100 MiB */
+	uint64_t time_interval_ns; /* never */
+	uint64_t flags;		   /* a mask of enum plumber_profiler_flag */
+};
+
+/*
+ * Follows every allocation of a live target from now on, in a thread of the library's. The target
+ * may be scanned or closed meanwhile, and any thread may use the profiler. `options` may be NULL.
+ */
+PLUMBER_API struct plumber_error *
+plumber_profiler_start(struct plumber_target *target,
+		       const struct plumber_profiler_options *options,
+		       struct plumber_profiler **out);
+/* False once the target has ended, or the profiler has failed. Accepts NULL. */
+PLUMBER_API bool plumber_profiler_is_running(const struct plumber_profiler *profiler);
+/* Writes the next file now. Unless `path` is NULL it gets the name, to be freed. */
+PLUMBER_API struct plumber_error *plumber_profiler_dump(struct plumber_profiler *profiler,
+							char **path);
+/* What such a file would hold, in the text format of gperftools, to be freed. */
+PLUMBER_API struct plumber_error *plumber_profiler_get_profile(struct plumber_profiler *profiler,
+							       char **text);
+/* Writes the last file and frees the profiler. Returns its failure, if any. Accepts NULL. */
+PLUMBER_API struct plumber_error *plumber_profiler_stop(struct plumber_profiler *profiler);
 
 #ifdef __cplusplus
 }

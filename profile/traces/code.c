@@ -26,6 +26,7 @@ static void code_file_freep(struct code_file **pointer)
 	elf_end(file->elf);
 	symbols_free(file->stand_in.symbols);
 	closep(&file->fd);
+	vec_free(&file->text);
 	free(file->module.path);
 	free(file);
 }
@@ -113,11 +114,29 @@ static bool is_known(const struct code_map *map, const struct module *module)
 	       strcmp(file->module.build_id, module->build_id) == 0;
 }
 
+/* A module may first be seen while the loader is still mapping it. */
+static struct plumber_error *note_text(struct code_file *file, const mapping_vec *mappings)
+{
+	file->text.count = 0;
+	for (const struct mapping *each = mappings_find(mappings, file->module.range.start);
+	     each && each <= vec_last(mappings) && each->range.start < file->module.range.end;
+	     each++) {
+		if (each->flags & MAPPING_EXECUTE) {
+			TRY(vec_push(&file->text, *each));
+			vec_last(&file->text)->path = file->module.path;
+		}
+	}
+	return NULL;
+}
+
 struct plumber_error *code_map_update(struct code_map *map)
 {
-	vec_for_each(module, &map->target->modules)
+	vec_for_each(module, &map->target->modules) {
 		if (!is_known(map, module))
 			TRY(add_file(map, module, module_open(map->target, module)));
+		TRY(note_text(code_map_find(map, module->range.start, map->era),
+			      &map->target->mappings));
+	}
 	return NULL;
 }
 

@@ -8,6 +8,7 @@ struct code_file {
 	struct plumber_target stand_in;
 	struct module module;
 	struct mapping mapping;
+	mapping_vec text;   /* the executable mappings, which share the module's path */
 	int fd;		    /* or -1 */
 	uint32_t first_era; /* see struct code_map */
 	bool replaced;

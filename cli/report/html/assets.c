@@ -19,6 +19,7 @@ EMBED(page_script,
       PAGE_FILE("dom.js")
       PAGE_FILE("table.js")
       PAGE_FILE("icicle.js")
+      PAGE_FILE("flame.js")
       PAGE_FILE("timeline.js")
       PAGE_FILE("account.js")
       PAGE_FILE("growth.js")

@@ -4,6 +4,7 @@
 
 #include "cli/monitor/record.h"
 #include "cli/report/html/excerpt.h"
+#include "cli/report/html/flame.h"
 #include "cli/report/html/growth.h"
 #include "cli/report/html/heap_map.h"
 #include "cli/report/owners.h"
@@ -30,7 +31,7 @@ static struct allowance share_out(const struct options *options, const struct se
 	const size_t shown = runs ? min_u64(runs->count, series) : 1;
 
 	return (struct allowance){
-		.excerpt = { PAGE_ROWS / services, options_show_contents(options) },
+		.excerpt = { PAGE_ROWS / services, options_show_contents(options), FLAME_FRAMES },
 		.series = series,
 		.points = min_u64(POINTS_PER_PAGE / services / max_u64(shown, 1), POINTS_PER_CURVE),
 	};
@@ -202,6 +203,15 @@ static json_t *json_history(const struct history *history, size_t services)
 			 json_count(history->failures), "failing", failing, "warnings", warnings);
 }
 
+static struct plumber_error *wrap_services(json_t *list, json_t *history, size_t omitted,
+					   json_t **data)
+{
+	*data = json_pack("{ss so ss so so so}", "schema", "plumber.report/1", "time",
+			  json_time(time(NULL)), "version", PLUMBER_VERSION, "history", history,
+			  "omitted_services", json_count(omitted), "services", list);
+	return *data ? NULL : error_no_memory();
+}
+
 struct plumber_error *page_data(const struct job *job, const struct findings *findings,
 				const struct history *history, json_t **data)
 {
@@ -215,11 +225,32 @@ struct plumber_error *page_data(const struct job *job, const struct findings *fi
 		list = list_recorded(job->options, history, &services);
 
 	const size_t omitted = findings ? 0 : services.count - json_array_size(list);
-	*data = json_pack("{ss so ss so so so}", "schema", "plumber.report/1", "time",
-			  json_time(time(NULL)), "version", PLUMBER_VERSION, "history",
-			  json_history(history, services.count), "omitted_services",
-			  json_count(omitted), "services", list);
-	return *data ? NULL : error_no_memory();
+	return wrap_services(list, json_history(history, services.count), omitted, data);
+}
+
+static struct plumber_error *page_data_unscanned(const struct plumber_target *target, json_t **data)
+{
+	json_auto_t *report = json_pack("{so s{so si so}}", "time", json_time(time(NULL)), "target",
+					"host", json_text(target->host), "pid", target->pid, "exe",
+					json_text(target->exe));
+	json_t *service = json_pack(
+		"{so ss sn sn so sn sn}", "name", excerpt_text(base_name(target->exe ?: "unknown")),
+		"source", "profile", "complete", "failure", "report",
+		excerpt_report(report, (struct excerpt_rules){ 0 }), "growth", "heap_map");
+
+	return wrap_services(json_pack("[o]", service), json_null(), 0, data);
+}
+
+struct plumber_error *page_data_with_flame(const struct job *job, const struct findings *findings,
+					   const struct trace_tally *tally, json_t **data)
+{
+	TRY(findings ? page_data(job, findings, NULL, data)
+		     : page_data_unscanned(job->target, data));
+
+	const json_t *service = json_array_get(json_object_get(*data, "services"), 0);
+	if (json_object_set_new(json_object_get(service, "report"), "flame", flame_json(tally)) < 0)
+		return error_no_memory();
+	return NULL;
 }
 
 bool page_is_complete(const json_t *data)

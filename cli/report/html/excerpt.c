@@ -1,6 +1,7 @@
 #include "cli/report/html/excerpt.h"
 
 #include "attach/base/vec.h"
+#include "profile/tally.h"
 
 #define TEXT_LIMIT 1024
 #define COMMAND_LIMIT (64 * KIB)
@@ -15,6 +16,8 @@ enum kind {
 	FLAG,
 	OBJECT,
 	LIST,
+	GRAPHS, /* these two are lists with limits of their own */
+	FRAMES,
 	RANKING, /* a list of objects with `bytes` */
 };
 
@@ -72,6 +75,10 @@ static const struct field report_fields[] = {
 							    PLAIN("bytes", NUMBER),
 							    PLAIN("example", TEXT),
 							    PLAIN("depth", NUMBER)) }) },
+	{ "flame", GRAPHS, FIELDS(PLAIN("measure", TEXT), PLAIN("unit", TEXT), PLAIN("omitted", NUMBER),
+				{ "frames", FRAMES, FIELDS(PLAIN("name", TEXT), PLAIN("depth", NUMBER),
+							 PLAIN("value", NUMBER),
+							 PLAIN("source", TEXT)) }) },
 	{ 0 },
 };
 /* clang-format on */
@@ -115,11 +122,12 @@ static json_t *copy_object(const json_t *from, const struct field *fields,
 
 /* The recursion of these three is as deep as report_fields, whatever the report. */
 /* NOLINTBEGIN(misc-no-recursion) */
-static json_t *copy_list(const json_t *from, const struct field *fields, struct excerpt_rules rules)
+static json_t *copy_list(const json_t *from, const struct field *fields, size_t limit,
+			 struct excerpt_rules rules)
 {
 	json_t *list = json_array();
 
-	for (size_t i = 0; i < min_u64(json_array_size(from), LIST_LIMIT); i++) {
+	for (size_t i = 0; i < min_u64(json_array_size(from), limit); i++) {
 		const json_t *item = json_array_get(from, i);
 
 		if (fits(item, fields ? OBJECT : TEXT, rules))
@@ -174,7 +182,11 @@ static json_t *copy_value(json_t *value, const struct field *field, struct excer
 	case OBJECT:
 		return copy_object(value, field->fields, rules);
 	case LIST:
-		return copy_list(value, field->fields, rules);
+		return copy_list(value, field->fields, LIST_LIMIT, rules);
+	case GRAPHS:
+		return copy_list(value, field->fields, TALLY_COLUMN_LIMIT, rules);
+	case FRAMES:
+		return copy_list(value, field->fields, rules.frames, rules);
 	case RANKING:
 		return copy_ranking(value, field->fields, rules);
 	default:

@@ -9,6 +9,7 @@
 struct excerpt_rules {
 	size_t rows; /* the largest so many groups, types and owners; `omitted` counts the rest */
 	bool contents;
+	size_t frames; /* of each flame graph */
 };
 
 /* NULL if memory ran out. */

@@ -81,6 +81,8 @@ static struct headline headline_of(const json_t *service)
 	const char *code = text_at(service, "report.verdict.code") ?: "";
 	struct headline headline = { code, "plain", "No verdict was recorded" };
 
+	if (strcmp(text_at(service, "source"), "profile") == 0)
+		return (struct headline){ code, "plain", "A profile of call stacks" };
 	for (size_t i = 0; i < ARRAY_SIZE(headlines); i++)
 		if (strcmp(code, headlines[i].code) == 0)
 			headline = headlines[i];

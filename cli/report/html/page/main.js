@@ -12,6 +12,13 @@ const SECTIONS = [
 	{ id: "map", title: "Heap map", build: mapSection },
 ];
 
+const FLAME_SECTION = { id: "stacks", title: "Stacks", build: flameSection };
+
+function sectionsOf({ source, report }) {
+	if (source === "profile") return [FLAME_SECTION];
+	return report?.flame ? [FLAME_SECTION, ...SECTIONS] : SECTIONS;
+}
+
 function provenance({ report }, data) {
 	const scan = report?.scan ?? {},
 		target = report?.target ?? {};
@@ -35,13 +42,18 @@ function provenance({ report }, data) {
 
 function showService(data, index) {
 	const service = data.services[index];
+	const sections = sectionsOf(service);
 
 	document.querySelectorAll(".verdict").forEach((verdict, each) => {
 		verdict.hidden = each !== index;
 	});
 	fill(
+		document.querySelector("nav"),
+		sections.map(({ id, title }) => html("a", { href: `#${id}` }, title)),
+	).hidden = false;
+	fill(
 		document.getElementById("sections"),
-		SECTIONS.map(({ id, build }) =>
+		sections.map(({ id, build }) =>
 			html("section", { id, class: "card" }, build(service, data)),
 		),
 	);
@@ -128,10 +140,6 @@ function offerThemes() {
 function main() {
 	const data = JSON.parse(document.getElementById("data").textContent);
 
-	fill(
-		document.querySelector("nav"),
-		SECTIONS.map(({ id, title }) => html("a", { href: `#${id}` }, title)),
-	).hidden = false;
 	offerThemes();
 	offerServices(data);
 	showNotices(data);

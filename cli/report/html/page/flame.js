@@ -1,0 +1,183 @@
+/* The section on call stacks: a flame graph that hangs from its root, so that zooming holds still. */
+"use strict";
+
+const FLAME = { row: 20, narrowest: 0.001, labelled: 0.02 };
+
+const MEASURE_NAMES = new Map([
+	["inuse_space", "Bytes in use"],
+	["inuse_objects", "Blocks in use"],
+	["alloc_space", "Bytes allocated"],
+	["alloc_objects", "Blocks allocated"],
+	["leaked_space", "Bytes leaked"],
+	["leaked_objects", "Blocks leaked"],
+	["cpu", "CPU time"],
+	["samples", "Samples"],
+	["calls", "Calls"],
+]);
+
+function measureName({ measure }) {
+	return MEASURE_NAMES.get(measure) ?? measure ?? "unnamed";
+}
+
+function amountText(value, unit) {
+	if (unit === "bytes") return sizeText(value);
+	return unit === "nanoseconds" ? `${countText(Math.round(value / 1e6))} ms` : countText(value);
+}
+
+/* Each frame is followed by its callees, one deeper. No callee may be wider than there is room. */
+function flameTree(frames = []) {
+	const root = { name: "all", value: frames[0]?.value ?? 0, start: 0, depth: 0, callees: [] };
+	const callers = [root];
+
+	for (const frame of frames.slice(1)) {
+		callers.splice(Math.max(1, Math.floor(frame.depth ?? 1)));
+
+		const caller = callers.at(-1),
+			elder = caller.callees.at(-1);
+		const start = elder ? elder.start + elder.value : caller.start;
+		const node = {
+			name: frame.name ?? "unnamed",
+			source: frame.source,
+			value: Math.min(frame.value ?? 0, caller.start + caller.value - start),
+			start,
+			depth: callers.length,
+			caller,
+			callees: [],
+		};
+
+		caller.callees.push(node);
+		callers.push(node);
+	}
+	return root;
+}
+
+/* Warm, and the same for a function wherever it appears. */
+function flameHue(name) {
+	return 8 + ([...name].reduce((hash, each) => (hash * 31 + each.codePointAt(0)) % 997, 0) % 44);
+}
+
+function flameGraph(graph, search, found) {
+	const root = flameTree(graph.frames);
+	const chart = html("div", {
+		class: "flame chart",
+		role: "group",
+		"aria-label": measureName(graph),
+		keydown: steer,
+	});
+	const amount = (value) =>
+		`${amountText(value, graph.unit)}, ${shareText(value, root.value)} of all`;
+	const matches = (node) =>
+		search.value !== "" && node.name.toLowerCase().includes(search.value.toLowerCase());
+	const matched = (node) => (matches(node) ? node.value : sum(node.callees, matched));
+	let zoomed = root,
+		cells = new Map();
+
+	function describe(node) {
+		return [
+			html("div", {}, nameTag(node.name)),
+			html("b", {}, amount(node.value)),
+			node.source && html("div", { class: "note" }, node.source),
+		];
+	}
+
+	function drawCell(node) {
+		const isCaller = node.depth < zoomed.depth;
+		const width = isCaller ? 1 : node.value / zoomed.value;
+
+		return html(
+			"button",
+			{
+				type: "button",
+				class: present([isCaller && "caller", matches(node) && "found"]).join(" "),
+				tabindex: node === zoomed ? 0 : -1,
+				"aria-label": `${node.name}, ${amountText(node.value, graph.unit)}`,
+				style: {
+					top: `${node.depth * FLAME.row}px`,
+					left: `${isCaller ? 0 : (100 * (node.start - zoomed.start)) / zoomed.value}%`,
+					width: `${100 * width}%`,
+					"--hue": flameHue(node.name),
+				},
+				click: () => zoom(node, node),
+				pointermove: (event) => showTip(event, describe(node)),
+				pointerleave: hideTip,
+			},
+			width >= FLAME.labelled && node.name,
+		);
+	}
+
+	function draw() {
+		const shown = [zoomed];
+
+		for (const node of shown)
+			shown.push(
+				...node.callees.filter((callee) => callee.value > zoomed.value * FLAME.narrowest),
+			);
+		while (shown[0].caller) shown.unshift(shown[0].caller);
+		cells = new Map(shown.map((node) => [node, drawCell(node)]));
+		fill(chart, [...cells.values()]).style.height = `${(shown.at(-1).depth + 1) * FLAME.row}px`;
+		fill(found, search.value ? `Found: ${amount(matched(root))}` : amount(zoomed.value));
+	}
+
+	function zoom(node, focused) {
+		hideTip();
+		zoomed = node;
+		draw();
+		(cells.get(focused) ?? cells.get(node)).focus({ preventScroll: true });
+	}
+
+	function steer(event) {
+		const nodes = [...cells.keys()];
+		const node = nodes.find((each) => cells.get(each) === event.target);
+		const peers = nodes.filter((each) => each.depth === node.depth);
+		const focus = (other) => cells.get(other)?.focus();
+		const moves = {
+			ArrowLeft: () => focus(peers[peers.indexOf(node) - 1]),
+			ArrowRight: () => focus(peers[peers.indexOf(node) + 1]),
+			ArrowUp: () => focus(node.caller),
+			ArrowDown: () => focus(nodes.find((each) => each.caller === node)),
+			Escape: () => zoom(root, node),
+		};
+
+		if (moves[event.key]) {
+			event.preventDefault();
+			moves[event.key]();
+		}
+	}
+
+	search.oninput = root.value ? draw : null;
+	fill(found);
+	if (!root.value) return hint("No stack was seen with any of these.");
+	draw();
+	return [
+		chart,
+		note(
+			graph.omitted > 0 && `Left out: the narrowest ${counted(graph.omitted, "frame")}. `,
+			"Click to zoom. With the keyboard: arrows move, Enter zooms in, and Escape zooms out.",
+		),
+	];
+}
+
+function flameSection({ report: { flame } }) {
+	const search = html("input", {
+		type: "search",
+		placeholder: "Find a function",
+		"aria-label": "Find a function",
+	});
+	const found = html("span", { class: "note", role: "status" });
+	const box = html("div");
+	const buttons = flame.map((graph, index) =>
+		html("button", { type: "button", click: () => choose(index) }, measureName(graph)),
+	);
+
+	function choose(index) {
+		buttons.forEach((button, each) => button.setAttribute("aria-pressed", each === index));
+		fill(box, flameGraph(flame[index] ?? {}, search, found));
+	}
+
+	choose(0);
+	return [
+		heading("Stacks", "Each function above those that it calls, as wide as its share"),
+		html("div", { class: "legend flame-controls" }, buttons, found, search),
+		box,
+	];
+}
