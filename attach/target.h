@@ -51,6 +51,8 @@ struct target_ops {
 	/* A descriptor for the very file that is mapped, never a namesake, or -1. */
 	int (*open_file)(struct plumber_target *target, const struct mapping *mapping);
 	struct plumber_error *(*measure)(struct plumber_target *target, struct workload *workload);
+	/* Renews mappings and modules without stopping anything. NULL for a core. */
+	struct plumber_error *(*refresh)(struct plumber_target *target);
 	/* Freezes memory, and renews threads, mappings and kernel_words. NULL for a core. */
 	struct plumber_error *(*hold)(struct plumber_target *target,
 				      const struct hold_options *options);

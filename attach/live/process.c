@@ -229,6 +229,17 @@ static struct plumber_error *measure(struct plumber_target *target, struct workl
 	return NULL;
 }
 
+static struct plumber_error *refresh(struct plumber_target *target)
+{
+	struct process *process = process_of(target);
+
+	if (!process_alive(process))
+		return process_gone(process);
+	TRY(find_live_thread(process));
+	TRY(maps_update(process, false));
+	return modules_update(target);
+}
+
 static void process_close(struct plumber_target *target)
 {
 	struct process *process = process_of(target);
@@ -248,6 +259,7 @@ static const struct target_ops process_ops = {
 	.weigh = weigh_process,
 	.open_file = backing_open,
 	.measure = measure,
+	.refresh = refresh,
 	.hold = hold_begin,
 	.release = hold_end,
 	.close = process_close,

@@ -21,13 +21,15 @@ struct perf_source {
 	uint64_t period_ns;   /* for PERF_ON_CPU_TIME */
 	uint32_t stack_bytes; /* to copy from the stack pointer up; may be 0 */
 	uint32_t tag;	      /* the caller's own */
+	/* It will be removed within moments, and the target should stop paying for it at once. */
+	bool brief;
 };
 
 /* Valid only during the call that is given it. */
 struct perf_sample {
 	uint32_t tag;
-	pid_t tid;
-	uint64_t time;			   /* on clock_now() */
+	pid_t tid;     /* at a probe, as the target's own pid namespace has it */
+	uint64_t time; /* on clock_now() */
 	struct user_regs_struct registers; /* the general ones and rip */
 	const uint8_t *stack;
 	size_t stack_size;
@@ -43,18 +45,26 @@ struct perf_listener {
 	void *context;
 };
 
-/* Without the privilege, the error names the one that is needed. */
 struct plumber_error *perf_stream_open(struct plumber_target *target, struct perf_stream **out);
-/* Refuses a source that could harm the target. */
+/* Refuses a source that could harm the target. Without the privilege, the error names it. */
 struct plumber_error *perf_stream_add(struct perf_stream *stream, const struct perf_source *source);
-/* Removes the sources with this tag. The target then no longer pays for them. */
+/*
+ * Starts to remove the sources with this tag, which takes the kernel some tens of milliseconds.
+ * What they have sampled by then is still delivered.
+ */
 void perf_stream_remove(struct perf_stream *stream, uint32_t tag);
+/* Likewise for all tags from `first` to `last`. */
+void perf_stream_remove_range(struct perf_stream *stream, uint32_t first, uint32_t last);
+/* Whether removed probes may still be costing the target time, with no samples to show it. */
+bool perf_stream_lingers(struct perf_stream *stream);
 /* Delivers samples until the deadline, a signal to the caller, or the end of the target. */
 struct plumber_error *perf_stream_pump(struct perf_stream *stream, uint64_t deadline,
 				       const struct perf_listener *listener);
 /* Delivers all that has been sampled so far, holding none back for order's sake. */
 struct plumber_error *perf_stream_drain(struct perf_stream *stream,
 					const struct perf_listener *listener);
+/* A signal cut the latest pump short. */
+bool perf_stream_interrupted(const struct perf_stream *stream);
 /* The target has exited, or has called exec. */
 bool perf_stream_ended(const struct perf_stream *stream);
 /* Accepts NULL. */

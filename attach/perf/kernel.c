@@ -1,0 +1,118 @@
+#include "attach/perf/kernel.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/utsname.h>
+
+#include "attach/base/file.h"
+
+/* Whether the call that failed is worth repeating. */
+static bool made_room(void)
+{
+	struct rlimit limit;
+
+	if (errno != EMFILE || getrlimit(RLIMIT_NOFILE, &limit) < 0 ||
+	    limit.rlim_cur == limit.rlim_max)
+		return false;
+	limit.rlim_cur = limit.rlim_max;
+	return setrlimit(RLIMIT_NOFILE, &limit) == 0;
+}
+
+int kernel_open_event(struct perf_event_attr *attributes, pid_t tid, int cpu)
+{
+	long fd;
+
+	attributes->size = sizeof(*attributes);
+	do
+		fd = syscall(SYS_perf_event_open, attributes, tid, cpu, -1, PERF_FLAG_FD_CLOEXEC);
+	while (fd < 0 && made_room());
+	return (int)fd;
+}
+
+int kernel_bpf(int command, void *attributes, size_t size)
+{
+	long fd;
+
+	/* The verifier gives up with EAGAIN when a signal is pending. */
+	do
+		fd = syscall(SYS_bpf, command, attributes, size);
+	while (fd < 0 && (errno == EAGAIN || made_room()));
+	return (int)fd;
+}
+
+static bool have_capability(unsigned capability)
+{
+	AUTO_FREE char *status = read_text(AT_FDCWD, "/proc/self/status");
+
+	return status && (text_number(status, "CapEff:", 16) >> capability & 1);
+}
+
+static struct plumber_error *explain(const char *step, int errnum)
+{
+	if (errnum == EMFILE)
+		return error_new(ERROR_NO_PROBES,
+				 "cannot %s: plumber is out of file descriptors; "
+				 "raise the hard limit with ulimit -n",
+				 step);
+	if (errnum == EPERM || errnum == EACCES)
+		return error_new(ERROR_PERMISSION,
+				 "cannot %s: %s, because of a container, a seccomp filter, "
+				 "kernel lockdown or a security module; run plumber on the host, "
+				 "or allow it perf_event_open and bpf",
+				 step, strerror(errnum));
+	return error_new(ERROR_NO_PROBES,
+			 "cannot %s: %s; this needs Linux 5.8 or later, with CONFIG_PERF_EVENTS, "
+			 "CONFIG_UPROBE_EVENTS and CONFIG_BPF_EVENTS",
+			 step, strerror(errnum));
+}
+
+struct plumber_error *kernel_refused_probe(const char *step)
+{
+	const int errnum = errno;
+
+	/* Some kernels are content with CAP_PERFMON and CAP_BPF, but this one does on all. */
+	if ((errnum == EPERM || errnum == EACCES) && !have_capability(CAP_SYS_ADMIN))
+		return error_new(ERROR_NO_CAPABILITY,
+				 "probes need CAP_SYS_ADMIN; run plumber with sudo, or in a "
+				 "container with --cap-add SYS_ADMIN");
+	return explain(step, errnum);
+}
+
+struct plumber_error *kernel_refused_timer(const char *step)
+{
+	const int errnum = errno;
+	AUTO_FREE char *setting = read_text(AT_FDCWD, "/proc/sys/kernel/perf_event_paranoid");
+	const long paranoia = setting ? strtol(setting, NULL, 10) : 0;
+
+	if (errnum == EACCES && paranoia > 2 && !have_capability(CAP_SYS_ADMIN))
+		return error_new(ERROR_NO_CAPABILITY,
+				 "sampling needs CAP_SYS_ADMIN while kernel.perf_event_paranoid is "
+				 "%ld; run plumber with sudo, or set that to 2",
+				 paranoia);
+	return explain(step, errnum);
+}
+
+uint32_t kernel_parse_release(const char *release)
+{
+	uint32_t parts[3] = { 0 };
+
+	for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
+		char *end;
+
+		parts[i] = (uint32_t)min_u64(strtoul(release, &end, 10), 999);
+		if (*end != '.')
+			break;
+		release = end + 1;
+	}
+	return LINUX(parts[0], parts[1], parts[2]);
+}
+
+uint32_t kernel_version(void)
+{
+	struct utsname names;
+
+	return uname(&names) == 0 ? kernel_parse_release(names.release) : 0;
+}

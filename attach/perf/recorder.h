@@ -1,0 +1,32 @@
+/*
+ * What runs in the kernel at a probe, and the ring that it fills.
+ *
+ * A probe's own perf event samples one thread, and must not be inherited: the kernel would look
+ * for the probe's path in the target's memory, and fail its pthread_create(). But a BPF program
+ * on that event runs for each thread of the address space, from its first instruction. And one
+ * ring for all processors has the samples in the order in which they happened.
+ */
+#pragma once
+
+#include "attach/perf/stream.h"
+
+/* BPF_TRACE_UPROBE_MULTI, which older headers lack. */
+#define ATTACH_BY_LINK 48
+
+struct recorder;
+
+/* `thread_dir` is the /proc directory of one of the target's threads. */
+struct plumber_error *recorder_new(int thread_dir, struct recorder **out);
+void recorder_freep(struct recorder **recorder);
+
+/* A descriptor for the program that records one source, or -1 with errno set. */
+int recorder_load(const struct recorder *recorder, const struct perf_source *source, bool by_link);
+
+/*
+ * The oldest sample, which stays until it is popped; false if there is none. Either way, *lost is
+ * how many have been lost before that point, since the beginning.
+ */
+bool recorder_peek(struct recorder *recorder, struct perf_sample *sample, uint64_t *lost);
+void recorder_pop(struct recorder *recorder);
+/* Whether a thread is in the middle of writing the oldest sample. */
+bool recorder_is_writing(const struct recorder *recorder);

@@ -1,0 +1,27 @@
+#include "attach/perf/tasks.h"
+
+#include <fcntl.h>
+
+#include "attach/base/file.h"
+
+struct plumber_error *tasks_list(int process_dir, u64_vec *tids)
+{
+	CLEANUP(closedirp)
+	DIR *tasks = fdopendir(openat(process_dir, "task", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+
+	for (const struct dirent *entry; tasks && (entry = readdir(tasks));)
+		if (entry->d_name[0] != '.')
+			TRY(vec_push(tids, strtoull(entry->d_name, NULL, 10)));
+	return NULL;
+}
+
+char *tasks_status(int process_dir, pid_t tid)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "task/%d/status", tid);
+
+	/* A zombie has a status still, but no memory. */
+	AUTO_FREE char *status = read_text(process_dir, path);
+	return status && text_field(status, "VmLib:") ? TAKE(status) : NULL;
+}

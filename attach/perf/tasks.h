@@ -1,0 +1,8 @@
+#pragma once
+
+#include "attach/base/vec.h"
+
+/* Appends the threads in /proc/PID, oldest first. A process that is gone has none. */
+struct plumber_error *tasks_list(int process_dir, u64_vec *tids);
+/* A thread's status, to be freed. NULL if it has exited. */
+char *tasks_status(int process_dir, pid_t tid);

@@ -1,0 +1,289 @@
+#include "attach/perf/timers.h"
+
+#include <asm/perf_regs.h>
+#include <errno.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <time.h>
+
+#include "attach/perf/kernel.h"
+#include "attach/perf/tasks.h"
+
+#define ALL_RINGS (64 * MIB)
+#define LARGEST_RING (4 * MIB)
+#define SMALLEST_RING (128 * KIB)
+#define RECORD_LIMIT (64 * KIB)
+#define STACK_LIMIT (60 * KIB)
+#define LISTING_ROUNDS 8
+
+/* AX to IP, and R8 to R15. */
+#define REGISTER_MASK (((1U << (PERF_REG_X86_IP + 1)) - 1) | 0xffU << PERF_REG_X86_R8)
+
+struct sample_record {
+	struct perf_event_header header;
+	uint32_t pid, tid;
+	uint64_t time, id, abi;
+	uint64_t ax, bx, cx, dx, si, di, bp, sp, ip, r8, r9, r10, r11, r12, r13, r14, r15;
+	uint64_t stack_room;
+	uint8_t stack[]; /* and then how much of that room is filled */
+};
+
+struct loss_record {
+	struct perf_event_header header;
+	uint64_t id, count;
+};
+
+static int open_timer(const struct perf_source *source, pid_t tid, int cpu)
+{
+	struct perf_event_attr event = {
+		.type = PERF_TYPE_SOFTWARE,
+		.config = PERF_COUNT_SW_TASK_CLOCK,
+		.sample_period = source->period_ns,
+		.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID |
+			       PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER,
+		.sample_regs_user = REGISTER_MASK,
+		.sample_stack_user =
+			(uint32_t)align_up(min_u64(source->stack_bytes ?: 1, STACK_LIMIT), WORD),
+		.inherit = 1,
+		.inherit_thread = kernel_version() >= LINUX(5, 13, 0),
+		.remove_on_exec = kernel_version() >= LINUX(5, 13, 0),
+		.use_clockid = 1,
+		.clockid = CLOCK_MONOTONIC,
+	};
+	const int fd = kernel_open_event(&event, tid, cpu);
+
+	if (fd >= 0 || errno != EACCES)
+		return fd;
+	/* Time in system calls is then left out. */
+	event.exclude_kernel = 1;
+	return kernel_open_event(&event, tid, cpu);
+}
+
+/* Without CAP_IPC_LOCK, rings count against perf_event_mlock_kb and then RLIMIT_MEMLOCK. */
+static bool map_ring(struct timer_ring *ring, int fd, uint64_t size)
+{
+	void *pages = mmap(NULL, PAGE + size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	if (pages != MAP_FAILED)
+		*ring = (struct timer_ring){ fd, pages, size };
+	return pages != MAP_FAILED;
+}
+
+static void unmap_rings(struct timers *timers)
+{
+	vec_for_each(ring, &timers->rings) {
+		if (ring->control)
+			munmap(TAKE(ring->control), PAGE + ring->size);
+	}
+}
+
+/* All of one size, so that the first do not take what the last need. */
+static struct plumber_error *map_rings(struct timers *timers)
+{
+	for (uint64_t size = LARGEST_RING; size >= SMALLEST_RING; size /= 2) {
+		bool mapped = size == SMALLEST_RING || size * timers->rings.count <= ALL_RINGS;
+
+		vec_for_each(ring, &timers->rings)
+			mapped = mapped && (ring->fd < 0 || map_ring(ring, ring->fd, size));
+		if (mapped)
+			return NULL;
+		unmap_rings(timers);
+	}
+	return error_new(ERROR_NO_PROBES, "cannot lock memory for samples; raise the limit with "
+					  "ulimit -l, or run plumber with sudo");
+}
+
+static struct plumber_error *time_thread(struct timers *timers, const struct perf_source *source,
+					 pid_t tid)
+{
+	vec_for_each(ring, &timers->rings) {
+		const int cpu = (int)(ring - timers->rings.items);
+		AUTO_CLOSE int fd = open_timer(source, tid, cpu);
+
+		/* The thread has exited, or the processor is offline. */
+		if (fd < 0 && (errno == ESRCH || errno == ENODEV))
+			continue;
+		if (fd < 0)
+			return kernel_refused_timer("open a perf event");
+		TRY(vec_push(&timers->events, (struct timer_event){ fd, cpu }));
+		if (ring->fd < 0)
+			ring->fd = fd;
+		take_fd(&fd);
+	}
+	return NULL;
+}
+
+static struct plumber_error *start(struct timers *timers, const struct perf_source *source,
+				   int process_dir)
+{
+	CLEANUP(map_free) struct map timed = { 0 };
+
+	for (long cpu = sysconf(_SC_NPROCESSORS_CONF); cpu > 0; cpu--)
+		TRY(vec_push(&timers->rings, (struct timer_ring){ .fd = -1 }));
+	for (size_t round = 0, known = SIZE_MAX; round < LISTING_ROUNDS && known != timed.count;
+	     round++) {
+		AUTO_VEC u64_vec tids = { 0 };
+
+		known = timed.count;
+		TRY(tasks_list(process_dir, &tids));
+		vec_for_each(tid, &tids) {
+			if (map_get(&timed, *tid) != MAP_ABSENT)
+				continue;
+			timers->may_overlap |= round > 0;
+			TRY(map_put(&timed, *tid, 0));
+			TRY(time_thread(timers, source, (pid_t)*tid));
+		}
+	}
+	TRY(map_rings(timers));
+	vec_for_each(event, &timers->events) {
+		const int ring = timers->rings.items[event->cpu].fd;
+
+		if (event->fd != ring && ioctl(event->fd, PERF_EVENT_IOC_SET_OUTPUT, ring) < 0)
+			return kernel_refused_timer("share a ring between perf events");
+	}
+	return NULL;
+}
+
+struct plumber_error *timers_start(struct timers *timers, const struct perf_source *source,
+				   int process_dir)
+{
+	if (timers->running)
+		return error_new(ERROR_USAGE, "a stream can have only one timer; remove the first");
+	timers_free(timers);
+	timers->record = malloc(RECORD_LIMIT);
+	if (!timers->record)
+		return error_no_memory();
+
+	struct plumber_error *error = start(timers, source, process_dir);
+	if (error)
+		timers_free(timers);
+	timers->running = !error;
+	timers->tag = source->tag;
+	return error;
+}
+
+void timers_stop(struct timers *timers)
+{
+	/* A ring's mapping keeps its event open. */
+	vec_for_each(event, &timers->events) {
+		ioctl(event->fd, PERF_EVENT_IOC_DISABLE, 0);
+		close(event->fd);
+	}
+	vec_free(&timers->events);
+	timers->running = false;
+}
+
+static void copy_oldest(const struct timer_ring *ring, void *to, size_t size)
+{
+	const char *data = (const char *)ring->control + PAGE;
+	const uint64_t at = ring->control->data_tail % ring->size;
+	const size_t first = min_u64(size, ring->size - at);
+
+	memcpy(to, data + at, first);
+	memcpy((char *)to + first, data, size - first);
+}
+
+static void drop_oldest(struct timer_ring *ring)
+{
+	struct perf_event_header header;
+
+	copy_oldest(ring, &header, sizeof(header));
+	__atomic_store_n(&ring->control->data_tail, ring->control->data_tail + header.size,
+			 __ATOMIC_RELEASE);
+}
+
+static bool counts(struct timers *timers, const struct timer_ring *ring,
+		   const struct sample_record *record)
+{
+	const uint64_t key = (uint64_t)(ring - timers->rings.items) << 32 | record->tid;
+	const uint32_t id = (uint32_t)record->id & INT32_MAX;
+
+	if (record->pid != (uint32_t)timers->pid || record->abi != PERF_SAMPLE_REGS_ABI_64)
+		return false;
+	if (!timers->may_overlap)
+		return true;
+
+	const uint32_t chosen = map_get(&timers->chosen, key);
+	return chosen == MAP_ABSENT ? succeeded(map_put(&timers->chosen, key, id)) : chosen == id;
+}
+
+/* Passes over all else. UINT64_MAX if the ring has no sample. */
+static uint64_t time_of_next_sample(struct timers *timers, struct timer_ring *ring)
+{
+	while (ring->control &&
+	       ring->control->data_tail !=
+		       __atomic_load_n(&ring->control->data_head, __ATOMIC_ACQUIRE)) {
+		union {
+			struct sample_record sample;
+			struct loss_record loss;
+		} record;
+
+		copy_oldest(ring, &record, offsetof(struct sample_record, ax));
+		if (record.loss.header.type == PERF_RECORD_LOST)
+			timers->lost += record.loss.count;
+		else if (record.sample.header.type == PERF_RECORD_SAMPLE &&
+			 counts(timers, ring, &record.sample))
+			return record.sample.time;
+		drop_oldest(ring);
+	}
+	return UINT64_MAX;
+}
+
+bool timers_peek(struct timers *timers, struct perf_sample *sample)
+{
+	const struct sample_record *record = (const void *)timers->record;
+	uint64_t earliest = UINT64_MAX;
+
+	vec_for_each(ring, &timers->rings) {
+		const uint64_t time = time_of_next_sample(timers, ring);
+
+		if (time < earliest) {
+			earliest = time;
+			timers->peeked = ring;
+		}
+	}
+	if (earliest == UINT64_MAX)
+		return false;
+	copy_oldest(timers->peeked, timers->record, sizeof(record->header));
+	copy_oldest(timers->peeked, timers->record, record->header.size);
+	*sample = (struct perf_sample){
+		.tag = timers->tag,
+		.tid = (pid_t)record->tid,
+		.time = record->time,
+		.registers = { .rax = record->ax,
+			       .rbx = record->bx,
+			       .rcx = record->cx,
+			       .rdx = record->dx,
+			       .rsi = record->si,
+			       .rdi = record->di,
+			       .rbp = record->bp,
+			       .rsp = record->sp,
+			       .rip = record->ip,
+			       .r8 = record->r8,
+			       .r9 = record->r9,
+			       .r10 = record->r10,
+			       .r11 = record->r11,
+			       .r12 = record->r12,
+			       .r13 = record->r13,
+			       .r14 = record->r14,
+			       .r15 = record->r15 },
+		.stack = record->stack,
+		.stack_size = record->stack_room ? load_u64(record->stack + record->stack_room) : 0,
+	};
+	return true;
+}
+
+void timers_pop(struct timers *timers)
+{
+	drop_oldest(timers->peeked);
+}
+
+void timers_free(struct timers *timers)
+{
+	timers_stop(timers);
+	unmap_rings(timers);
+	vec_free(&timers->rings);
+	map_free(&timers->chosen);
+	free(timers->record);
+	*timers = (struct timers){ .pid = timers->pid, .lost = timers->lost };
+}
