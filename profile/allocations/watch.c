@@ -1,0 +1,446 @@
+/*
+ * Which probes are in place, and when. While the target can afford it, all of them, for good.
+ * Otherwise they go round:
+ *
+ *	BURST	all probes, until the allowance is spent
+ *	TAIL	those on free and realloc, so that short-lived blocks are seen to go
+ *	REST	none, until there is enough for another burst
+ */
+#include "profile/allocations/watch.h"
+
+#include <inttypes.h>
+
+#include "attach/base/clock.h"
+#include "profile/allocations/watch_budget.h"
+#include "profile/allocations/watch_calls.h"
+
+#define STACK_BYTES (16 * KIB)
+#define RESULT_BYTES (4 * KIB) /* for posix_memalign */
+#define SITE_LIMIT 512
+
+#define MEASURING_TIME (4 * MILLISECOND)
+#define BUSY_STEP MILLISECOND
+#define CALM_STEP (8 * MILLISECOND)
+#define SHORTEST_PHASE (2 * MILLISECOND)
+#define LONGEST_TAIL (250 * MILLISECOND)
+/* A burst that lasts this long shows that the rate has fallen. */
+#define LONGEST_BURST SECOND
+/* Of one hit: the first guess, and the bounds on what is measured. */
+#define USUAL_COST (4 * MICROSECOND)
+#define LEAST_COST (MICROSECOND / 2)
+#define GREATEST_COST (25 * MICROSECOND)
+
+#define NEVER UINT64_MAX
+
+enum phase {
+	CONTINUOUS,
+	BURST,
+	TAIL,
+	REST
+};
+
+/* A tag is a role, whether the probe is brief, and the number of its function. */
+enum role {
+	COUNTING,
+	RELEASING,
+	ALLOCATING,
+	RETURNING
+};
+#define TAG(role, brief) ((uint32_t)(role) << 17 | (uint32_t)(brief) << 16)
+#define ROLE_OF(tag) ((tag) >> 17)
+#define FUNCTION_OF(tag) ((tag)&UINT16_MAX)
+
+/* Where a call to operator new returns. An exception may pass, so it has no return probe. */
+struct site {
+	uint64_t address;
+	uint64_t probed_since; /* or NEVER */
+	bool refused;
+};
+
+struct watch {
+	struct plumber_target *target;
+	struct watch_options options;
+	struct perf_stream *stream;
+	struct perf_listener listener;
+	struct functions functions;
+	VEC(struct site) sites;
+	struct map site_numbers;
+	struct calls calls;
+	struct allowance allowance;
+	struct watch_account account;
+
+	enum phase phase;
+	bool wound_down;
+	uint64_t began, phase_ends;
+	struct range window; /* of time, in which all probes are known to be in place */
+	uint64_t earlier_windows;
+	uint64_t hits;	    /* since the allowance was settled */
+	double load;	    /* the part of its time that the target lately spent in probes */
+	uint64_t unmatched; /* calls of operator new whose return had no probe */
+};
+
+static bool sees_allocations(const struct watch *watch)
+{
+	return watch->phase == CONTINUOUS || watch->phase == BURST;
+}
+
+static struct plumber_error *place(struct watch *watch, enum perf_trigger trigger, uint64_t address,
+				   uint32_t stack_bytes, enum role role, size_t number)
+{
+	const bool brief = watch->phase != CONTINUOUS;
+
+	if (!modules_find(&watch->target->modules, address))
+		return NULL; /* it has been unloaded */
+	return perf_stream_add(watch->stream,
+			       &(struct perf_source){ .trigger = trigger,
+						      .address = address,
+						      .stack_bytes = stack_bytes,
+						      .tag = TAG(role, brief) | (uint32_t)number,
+						      .brief = brief });
+}
+
+static void remove_probes(struct watch *watch, enum role role, bool brief)
+{
+	perf_stream_remove_range(watch->stream, TAG(role, brief), TAG(role, brief) | UINT16_MAX);
+}
+
+static struct plumber_error *place_function(struct watch *watch, size_t number)
+{
+	const uint64_t address = watch->functions.all.items[number].address;
+	const struct signature *signature = watch->functions.all.items[number].signature;
+	const bool returns = signature->effect != RELEASES;
+
+	if (returns && !signature->may_throw)
+		TRY(place(watch, PERF_ON_RETURN, address,
+			  signature->effect == ALLOCATES_INTO ? RESULT_BYTES : 0, RETURNING,
+			  number));
+	return place(watch, PERF_AT_ADDRESS, address, returns ? STACK_BYTES : 0,
+		     may_release(signature) ? RELEASING : ALLOCATING, number);
+}
+
+static void place_site(struct watch *watch, struct site *site)
+{
+	site->refused = site->refused ||
+			!succeeded(place(watch, PERF_AT_ADDRESS, site->address, 0, RETURNING, 0));
+	if (!site->refused)
+		site->probed_since = min_u64(site->probed_since, clock_now());
+}
+
+/* The busiest go last, so that the target does not pay for them while the others are placed. */
+static struct plumber_error *place_all(struct watch *watch)
+{
+	AUTO_VEC u64_vec order = { 0 };
+
+	vec_for_each(function, &watch->functions.all)
+		TRY(vec_push(&order, function->hits << 16 | order.count));
+	vec_sort(&order, compare_keys);
+	vec_for_each(site, &watch->sites)
+		place_site(watch, site);
+	vec_for_each(key, &order)
+		TRY(place_function(watch, FUNCTION_OF(*key)));
+	return NULL;
+}
+
+/* Whether this call's return will be seen. If not, later ones from the same place will be. */
+static struct plumber_error *await_at_site(struct watch *watch, const struct perf_sample *sample,
+					   bool *will_return)
+{
+	const uint64_t address = sample->stack_size >= WORD ? load_u64(sample->stack) : 0;
+	const uint32_t number = map_get(&watch->site_numbers, address);
+
+	*will_return =
+		number != MAP_ABSENT && watch->sites.items[number].probed_since <= sample->time;
+	watch->unmatched += !*will_return;
+	if (number != MAP_ABSENT || watch->sites.count == SITE_LIMIT ||
+	    !modules_find(&watch->target->modules, address))
+		return NULL;
+	TRY(map_put(&watch->site_numbers, address, (uint32_t)watch->sites.count));
+	TRY(vec_push(&watch->sites, (struct site){ address, NEVER, false }));
+	if (sees_allocations(watch))
+		place_site(watch, vec_last(&watch->sites));
+	return NULL;
+}
+
+static struct plumber_error *on_sample(void *context, const struct perf_sample *sample)
+{
+	struct watch *watch = context;
+	const enum role role = ROLE_OF(sample->tag);
+	bool will_return = range_has(watch->window, sample->time);
+
+	watch->hits++;
+	if (!will_return)
+		TRY(calls_abandon(&watch->calls, sample->time));
+	if (role == RETURNING)
+		return calls_return(&watch->calls, sample);
+
+	struct function *function = &watch->functions.all.items[FUNCTION_OF(sample->tag)];
+	function->hits++;
+	if (role == COUNTING)
+		return NULL;
+	if (will_return && function->signature->may_throw)
+		TRY(await_at_site(watch, sample, &will_return));
+	return calls_enter(&watch->calls, function->signature, sample, will_return);
+}
+
+static struct plumber_error *on_loss(void *context, uint64_t time, uint64_t count)
+{
+	struct watch *watch = context;
+
+	watch->hits += count;
+	watch->account.lost_samples += count;
+	return calls_gap(&watch->calls, time);
+}
+
+static struct plumber_error *find_functions(struct watch *watch)
+{
+	return functions_update(&watch->functions, watch->target, watch->options.blocks,
+				watch->options.mappings);
+}
+
+static struct plumber_error *on_modules(void *context)
+{
+	struct watch *watch = context;
+	size_t number = watch->functions.all.count;
+
+	TRY(traces_update_modules(watch->calls.traces));
+	TRY(find_functions(watch));
+	for (; sees_allocations(watch) && number < watch->functions.all.count; number++)
+		TRY(place_function(watch, number));
+	return NULL;
+}
+
+static void settle(struct watch *watch)
+{
+	const uint64_t now = clock_now();
+	const double time = (double)(now - watch->allowance.settled_at + 1);
+	const uint64_t each = min_u64(max_u64(watch->calls.duration, LEAST_COST), GREATEST_COST);
+	double cost = (double)(watch->hits * each);
+
+	watch->hits = 0;
+	if (sees_allocations(watch))
+		watch->load += (cost - watch->load * time) / (time + (double)CALM_STEP);
+	else if (perf_stream_lingers(watch->stream))
+		cost += watch->load * time / 2; /* the breakpoints go halfway through */
+	allowance_settle(&watch->allowance, now, cost);
+}
+
+static struct plumber_error *open_window(struct watch *watch, enum phase phase)
+{
+	watch->phase = phase;
+	watch->account.bursts += phase == BURST;
+	TRY(place_all(watch));
+	watch->earlier_windows += range_size(watch->window);
+	watch->window = (struct range){ clock_now(), NEVER };
+	return NULL;
+}
+
+static void close_window(struct watch *watch)
+{
+	const bool brief = watch->phase == BURST;
+
+	/* What went before was the first burst, as it turns out. */
+	watch->account.bursts += !brief && !watch->wound_down && !watch->account.bursts;
+	watch->window.end = clock_now();
+	remove_probes(watch, ALLOCATING, brief);
+	remove_probes(watch, RETURNING, brief);
+	watch->phase = TAIL;
+	watch->phase_ends =
+		watch->window.end + min_u64(range_size(watch->window) / 2, LONGEST_TAIL);
+}
+
+static struct plumber_error *rest(struct watch *watch)
+{
+	const uint64_t now = clock_now();
+
+	remove_probes(watch, RELEASING, true);
+	remove_probes(watch, RELEASING, false);
+	watch->phase = REST;
+	TRY(perf_stream_drain(watch->stream, &watch->listener));
+	return calls_gap(&watch->calls, max_u64(now, watch->calls.latest.time));
+}
+
+/* Brief probes would slow the target's children too. The two sets overlap, to leave no gap. */
+static struct plumber_error *go_on_for_good(struct watch *watch)
+{
+	watch->phase = CONTINUOUS;
+	TRY(place_all(watch));
+	for (enum role role = RELEASING; role <= RETURNING; role++)
+		remove_probes(watch, role, true);
+	return NULL;
+}
+
+static struct plumber_error *change_phase(struct watch *watch)
+{
+	const uint64_t now = clock_now();
+	const double credit = watch->allowance.credit;
+	const double burst = allowance_for_burst(&watch->allowance);
+	/* From a half to one and a half, lest bursts fall in step with the program. */
+	const double chance = 0.5 + (double)(mix_u64(watch->window.start) % 100) / 100;
+
+	switch (watch->phase) {
+	case CONTINUOUS:
+	case BURST:
+		if (credit < 0 && watch->options.exact)
+			return allowance_exceeded(&watch->allowance);
+		if (credit < 0 && now >= watch->window.start + SHORTEST_PHASE)
+			close_window(watch);
+		else if (watch->phase == BURST && now >= watch->window.start + LONGEST_BURST)
+			return go_on_for_good(watch);
+		return NULL;
+	case TAIL:
+		if (now < watch->window.end + SHORTEST_PHASE || watch->options.exact)
+			return NULL;
+		return credit < -burst || (now >= watch->phase_ends && !watch->wound_down)
+			       ? rest(watch)
+			       : NULL;
+	default:
+		return credit >= burst * chance && !watch->wound_down ? open_window(watch, BURST)
+								      : NULL;
+	}
+}
+
+/* Counts calls for a moment, at their entries alone. */
+static struct plumber_error *is_affordable(struct watch *watch, bool *affordable)
+{
+	for (size_t i = watch->functions.all.count; i--;)
+		TRY(place(watch, PERF_AT_ADDRESS, watch->functions.all.items[i].address, 0,
+			  COUNTING, i));
+
+	const uint64_t began = clock_now();
+	clock_sleep(MEASURING_TIME);
+	remove_probes(watch, COUNTING, true);
+
+	const uint64_t time = clock_now() - began;
+	TRY(perf_stream_drain(watch->stream, &watch->listener));
+	/* Only a rush needs telling now. A lesser excess soon shows, and costs little until then.
+	 */
+	*affordable = watch->hits * USUAL_COST < time / 2 || watch->allowance.share > 0.5;
+	return NULL;
+}
+
+static struct plumber_error *start(struct watch *watch)
+{
+	bool affordable = true;
+
+	TRY(perf_stream_open(watch->target, &watch->stream));
+	TRY(traces_update_modules(watch->calls.traces));
+	TRY(find_functions(watch));
+	if (!watch->functions.all.count)
+		return error_new(ERROR_NO_PROBES,
+				 "process %d has no symbol for %s, so there is nothing to probe; "
+				 "install its debug file, or run a build that is not stripped",
+				 watch->target->pid, watch->options.blocks ? "malloc" : "mmap");
+
+	watch->began = clock_now();
+	watch->allowance =
+		allowance_new(watch->options.max_overhead, watch->options.exact, watch->began);
+	if (!watch->options.exact)
+		TRY(is_affordable(watch, &affordable));
+	if (!affordable)
+		watch->allowance.credit = allowance_for_burst(&watch->allowance);
+	return open_window(watch, affordable ? CONTINUOUS : BURST);
+}
+
+struct plumber_error *watch_begin(struct plumber_target *target, struct traces *traces,
+				  const struct watch_options *options, struct watch **out)
+{
+	CLEANUP(watch_endp) struct watch *watch = malloc(sizeof(*watch));
+
+	if (!watch)
+		return error_no_memory();
+	*watch = (struct watch){
+		.target = target,
+		.options = *options,
+		.listener = { on_sample, on_loss, on_modules, watch },
+		.calls = { .traces = traces,
+			   .options = &watch->options,
+			   .functions = &watch->functions,
+			   .account = &watch->account,
+			   .duration = USUAL_COST },
+		.phase = REST,
+	};
+	TRY(start(watch));
+	*out = TAKE(watch);
+	return NULL;
+}
+
+struct plumber_error *watch_run(struct watch *watch, uint64_t deadline)
+{
+	do {
+		const bool calm = watch->phase == CONTINUOUS || watch->phase == REST;
+		const uint64_t until = clock_now() + (calm ? CALM_STEP : BUSY_STEP);
+
+		TRY(perf_stream_pump(watch->stream, min_u64(deadline, until), &watch->listener));
+		settle(watch);
+		if (perf_stream_ended(watch->stream))
+			break;
+		TRY(change_phase(watch));
+	} while (!perf_stream_interrupted(watch->stream) && clock_now() < deadline);
+	return NULL;
+}
+
+struct plumber_error *watch_drain(struct watch *watch)
+{
+	return perf_stream_drain(watch->stream, &watch->listener);
+}
+
+void watch_wind_down(struct watch *watch)
+{
+	watch->wound_down = true;
+	if (sees_allocations(watch))
+		close_window(watch);
+}
+
+bool watch_target_ended(const struct watch *watch)
+{
+	return perf_stream_ended(watch->stream);
+}
+
+static struct plumber_error *admit_misses(const struct watch *watch, warning_vec *warnings)
+{
+	if (watch->unmatched)
+		TRY(warning_add(
+			warnings, "new_unseen", IMPACT_NONE, 0,
+			"the result of operator new went unseen %" PRIu64 " times: it is "
+			"seen only at the first %d places that call it, from a moment after "
+			"the first call",
+			watch->unmatched, SITE_LIMIT));
+	if (watch->calls.unread)
+		TRY(warning_add(warnings, "memalign_unseen", IMPACT_NONE, 0,
+				"the result of posix_memalign went unseen %" PRIu64 " times: it is "
+				"seen only when it is stored on the stack",
+				watch->calls.unread));
+	return NULL;
+}
+
+const struct watch_account *watch_account(struct watch *watch)
+{
+	struct watch_account *account = &watch->account;
+	const uint64_t now = clock_now();
+
+	settle(watch);
+	account->elapsed_ns = now - watch->began;
+	account->watched_ns =
+		watch->earlier_windows + min_u64(watch->window.end, now) - watch->window.start;
+	account->calls_per_second =
+		(double)account->allocations * (double)SECOND / (double)(account->watched_ns + 1);
+	account->overhead = slowdown_at(watch->allowance.spent / (double)(account->elapsed_ns + 1));
+	warnings_free(&account->warnings);
+	plumber_error_free(admit_misses(watch, &account->warnings));
+	return account;
+}
+
+void watch_endp(struct watch **pointer)
+{
+	struct watch *watch = TAKE(*pointer);
+
+	if (!watch)
+		return;
+	perf_stream_closep(&watch->stream);
+	functions_free(&watch->functions);
+	vec_free(&watch->sites);
+	map_free(&watch->site_numbers);
+	vec_free(&watch->calls.open);
+	warnings_free(&watch->account.warnings);
+	free(watch);
+}

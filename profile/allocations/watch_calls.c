@@ -1,0 +1,252 @@
+#include "profile/allocations/watch_calls.h"
+
+#define FAILED_MAPPING UINT64_MAX
+#define MEDIAN_STEP 64
+
+static uint64_t argument(const struct perf_sample *sample, unsigned number, uint64_t otherwise)
+{
+	const struct user_regs_struct *registers = &sample->registers;
+	const uint64_t values[] = { otherwise, registers->rdi, registers->rsi, registers->rdx };
+
+	return values[number];
+}
+
+static bool read_stack(const struct perf_sample *sample, uint64_t address, uint64_t *word)
+{
+	const uint64_t offset = address - sample->registers.rsp;
+
+	if (sample->stack_size < WORD || offset > sample->stack_size - WORD)
+		return false;
+	*word = load_u64(sample->stack + offset);
+	return true;
+}
+
+static struct plumber_error *tell(struct calls *calls, struct watch_event event)
+{
+	/* As when operator delete goes on to free. */
+	if (event.kind == WATCH_RELEASED && calls->latest.kind == WATCH_RELEASED &&
+	    event.address == calls->latest.address)
+		return NULL;
+	calls->latest = event;
+	calls->account->allocations += event.kind == WATCH_ALLOCATED;
+	calls->account->releases += event.kind == WATCH_RELEASED;
+	return calls->options->on_event(calls->options->context, &event);
+}
+
+static bool gives_back(const struct call *call)
+{
+	const enum effect effect = call->signature->effect;
+
+	return call->first_argument &&
+	       (may_release(call->signature) || effect == RESIZES_IN_PLACE || effect == REMAPS ||
+		effect == UNMAPS);
+}
+
+static struct plumber_error *tell_release(struct calls *calls, struct call *call, uint64_t time)
+{
+	const bool mapping = deals_in_mappings(call->signature);
+
+	if (call->released || !gives_back(call))
+		return NULL;
+	call->released = true;
+	return tell(calls,
+		    (struct watch_event){ mapping ? WATCH_UNMAPPED : WATCH_RELEASED, time,
+					  call->tid, call->first_argument,
+					  mapping ? call->old_size : 0, 0, call->signature->name });
+}
+
+/*
+ * Whether a realloc gives up its block is known only when it returns. If another thread gets
+ * that memory first, it has.
+ */
+static struct plumber_error *tell_gain(struct calls *calls, const struct call *call,
+				       uint64_t address, uint64_t time)
+{
+	const bool mapping = deals_in_mappings(call->signature);
+	const struct range gained = { address, address + (mapping ? call->size : 1) };
+
+	vec_for_each(other, &calls->open) {
+		const struct range given = { other->first_argument,
+					     other->first_argument +
+						     (mapping ? other->old_size : 1) };
+
+		if (deals_in_mappings(other->signature) == mapping &&
+		    !range_empty(range_overlap(gained, given)))
+			TRY(tell_release(calls, other, time));
+	}
+	return tell(calls, (struct watch_event){ mapping ? WATCH_MAPPED : WATCH_ALLOCATED, time,
+						 call->tid, address, call->size, call->trace,
+						 call->signature->name });
+}
+
+static struct call *open_call_of(const struct calls *calls, pid_t tid)
+{
+	vec_for_each(call, &calls->open)
+		if (call->tid == tid)
+			return call;
+	return NULL;
+}
+
+static struct call close_call(struct calls *calls, struct call *call)
+{
+	const struct call closed = *call;
+
+	*call = calls->open.items[--calls->open.count];
+	return closed;
+}
+
+/* A return probe replaces the return address, which is how a tail call can be told. */
+static bool is_within(const struct call *outer, const struct signature *signature,
+		      const struct perf_sample *sample)
+{
+	const uint64_t stack_pointer = sample->registers.rsp;
+	uint64_t word;
+
+	if (stack_pointer > outer->stack_pointer)
+		return false;
+	if (!read_stack(sample, outer->stack_pointer, &word))
+		return true;
+	if (!outer->signature->may_throw)
+		return word != outer->return_address;
+	/* One operator new that jumps to another can just as well be replaced by it. */
+	return word == outer->return_address &&
+	       (stack_pointer < outer->stack_pointer || !signature->may_throw);
+}
+
+static struct plumber_error *find_trace(struct calls *calls, const struct perf_sample *sample,
+					uint32_t *number)
+{
+	uint64_t pcs[TRACE_DEPTH_LIMIT];
+	uint32_t skip = 0;
+
+	TRY(traces_unwind_caller(calls->traces, &sample->registers, sample->stack,
+				 sample->stack_size, number));
+
+	const struct trace whole = traces_get(calls->traces, *number);
+	while (skip + 1 < whole.depth &&
+	       ranges_have(&calls->functions->operators_new, whole.pcs[skip] - (skip > 0)))
+		skip++;
+	if (!skip)
+		return NULL;
+	memcpy(pcs, whole.pcs + skip, (whole.depth - skip) * sizeof(pcs[0]));
+	pcs[0]--; /* into the call, as the first of a trace is */
+	return traces_intern(calls->traces,
+			     (struct trace){ pcs, whole.depth - skip, whole.truncated }, number);
+}
+
+struct plumber_error *calls_enter(struct calls *calls, const struct signature *signature,
+				  const struct perf_sample *sample, bool will_return)
+{
+	struct call *outer = open_call_of(calls, sample->tid);
+	struct call call = {
+		.tid = sample->tid,
+		.signature = signature,
+		.time = sample->time,
+		.stack_pointer = sample->registers.rsp,
+		.first_argument = sample->registers.rdi,
+		.old_size = sample->registers.rsi,
+		.size = argument(sample, signature->size, 0) *
+			argument(sample, signature->count, 1),
+	};
+
+	/* A release is told even from within another call: to miss one is the worse mistake. */
+	if (signature->effect == RELEASES || !will_return) {
+		if (!may_release(signature))
+			return NULL;
+		if (outer && outer->first_argument == call.first_argument && gives_back(outer))
+			return tell_release(calls, outer, sample->time);
+		return tell_release(calls, &call, sample->time);
+	}
+	if (outer && is_within(outer, signature, sample))
+		return NULL;
+	if (outer)
+		close_call(calls, outer);
+	read_stack(sample, call.stack_pointer, &call.return_address);
+	TRY(find_trace(calls, sample, &call.trace));
+	return vec_push(&calls->open, call);
+}
+
+/* The address is nearly always stored on the stack, of which the sample has a copy. */
+static uint64_t stored_result(struct calls *calls, const struct call *call,
+			      const struct perf_sample *sample)
+{
+	uint64_t address = 0;
+
+	if ((uint32_t)sample->registers.rax == 0 &&
+	    !read_stack(sample, call->first_argument, &address))
+		calls->unread++;
+	return address;
+}
+
+static struct plumber_error *move_break(struct calls *calls, const struct call *call,
+					uint64_t old_break, uint64_t time)
+{
+	if (old_break == FAILED_MAPPING || !call->size)
+		return NULL;
+	if ((int64_t)call->size > 0)
+		return tell_gain(calls, call, old_break, time);
+	return tell(calls,
+		    (struct watch_event){ WATCH_UNMAPPED, time, call->tid, old_break + call->size,
+					  -call->size, 0, call->signature->name });
+}
+
+static struct plumber_error *conclude(struct calls *calls, struct call *call,
+				      const struct perf_sample *sample)
+{
+	uint64_t result = sample->registers.rax;
+
+	switch (call->signature->effect) {
+	case ALLOCATES_INTO:
+		result = stored_result(calls, call, sample);
+		break;
+	case RESIZES_IN_PLACE:
+		result = result >= call->size ? call->first_argument : 0;
+		break;
+	case MAPS:
+	case REMAPS:
+		result = result == FAILED_MAPPING ? 0 : result;
+		break;
+	case UNMAPS:
+		return (uint32_t)result ? NULL : tell_release(calls, call, sample->time);
+	case MOVES_BREAK:
+		return move_break(calls, call, result, sample->time);
+	default:
+		break;
+	}
+	if (result || (call->signature->effect == RESIZES && !call->size))
+		TRY(tell_release(calls, call, sample->time));
+	return result ? tell_gain(calls, call, result, sample->time) : NULL;
+}
+
+struct plumber_error *calls_return(struct calls *calls, const struct perf_sample *sample)
+{
+	struct call *open = open_call_of(calls, sample->tid);
+
+	if (!open || sample->registers.rsp != open->stack_pointer + WORD)
+		return NULL;
+
+	struct call call = close_call(calls, open);
+	if (sample->time - call.time > calls->duration)
+		calls->duration += calls->duration / MEDIAN_STEP + 1;
+	else
+		calls->duration -= calls->duration / MEDIAN_STEP;
+	return conclude(calls, &call, sample);
+}
+
+struct plumber_error *calls_abandon(struct calls *calls, uint64_t time)
+{
+	while (calls->open.count) {
+		struct call call = close_call(calls, vec_last(&calls->open));
+
+		TRY(tell_release(calls, &call, time));
+	}
+	return NULL;
+}
+
+struct plumber_error *calls_gap(struct calls *calls, uint64_t time)
+{
+	TRY(calls_abandon(calls, time));
+	if (calls->latest.kind == WATCH_GAP)
+		return NULL;
+	return tell(calls, (struct watch_event){ .kind = WATCH_GAP, .time = time });
+}

@@ -1,0 +1,38 @@
+/*
+ * Pairs the samples at functions' entries and returns, and makes events of them. A sample that
+ * comes twice, as it does while one set of probes takes over from another, counts once.
+ */
+#pragma once
+
+#include "attach/perf/stream.h"
+#include "profile/allocations/watch.h"
+#include "profile/allocations/watch_functions.h"
+
+/* The outermost that a thread is in. */
+struct call {
+	pid_t tid;
+	const struct signature *signature;
+	uint64_t time, stack_pointer, return_address;
+	uint64_t first_argument, old_size, size;
+	uint32_t trace;
+	bool released; /* the end of the old block has been told */
+};
+
+struct calls {
+	struct traces *traces;
+	const struct watch_options *options;
+	const struct functions *functions;
+	struct watch_account *account;
+	VEC(struct call) open;
+	struct watch_event latest;
+	uint64_t duration; /* a running median, which is nearly all the cost of one probe */
+	uint64_t unread;   /* results of posix_memalign that were gone before they could be read */
+};
+
+/* With `will_return`, the caller expects to see this call return. */
+struct plumber_error *calls_enter(struct calls *calls, const struct signature *signature,
+				  const struct perf_sample *sample, bool will_return);
+struct plumber_error *calls_return(struct calls *calls, const struct perf_sample *sample);
+/* Gives up on the returns that are awaited. */
+struct plumber_error *calls_abandon(struct calls *calls, uint64_t time);
+struct plumber_error *calls_gap(struct calls *calls, uint64_t time);

@@ -1,0 +1,227 @@
+#include "profile/allocations/watch_functions.h"
+
+#include <gelf.h>
+
+#include "attach/debuginfo.h"
+
+#define FUNCTION_LIMIT 1024
+
+static const struct signature signatures[] = {
+	{ "malloc", ALLOCATES, 1, 0, false },
+	{ "calloc", ALLOCATES, 2, 1, false },
+	{ "memalign", ALLOCATES, 2, 0, false },
+	{ "aligned_alloc", ALLOCATES, 2, 0, false },
+	{ "valloc", ALLOCATES, 1, 0, false },
+	{ "pvalloc", ALLOCATES, 1, 0, false },
+	{ "posix_memalign", ALLOCATES_INTO, 3, 0, false },
+	{ "realloc", RESIZES, 2, 0, false },
+	{ "reallocarray", RESIZES, 3, 2, false },
+	{ "free", RELEASES, 0, 0, false },
+	{ "cfree", RELEASES, 0, 0, false },
+	{ "free_sized", RELEASES, 0, 0, false },
+	{ "free_aligned_sized", RELEASES, 0, 0, false },
+	{ "mmap", MAPS, 2, 0, false },
+	{ "mmap64", MAPS, 2, 0, false },
+	{ "mremap", REMAPS, 3, 0, false },
+	{ "munmap", UNMAPS, 0, 0, false },
+	{ "sbrk", MOVES_BREAK, 1, 0, false },
+	/* jemalloc */
+	{ "mallocx", ALLOCATES, 1, 0, false },
+	{ "rallocx", RESIZES, 2, 0, false },
+	{ "xallocx", RESIZES_IN_PLACE, 2, 0, false },
+	{ "dallocx", RELEASES, 0, 0, false },
+	{ "sdallocx", RELEASES, 0, 0, false },
+	/* tcmalloc */
+	{ "tc_malloc_skip_new_handler", ALLOCATES, 1, 0, false },
+	/* mimalloc */
+	{ "mi_malloc_small", ALLOCATES, 1, 0, false },
+	{ "mi_zalloc", ALLOCATES, 1, 0, false },
+	{ "mi_mallocn", ALLOCATES, 2, 1, false },
+	{ "mi_malloc_aligned", ALLOCATES, 1, 0, false },
+	{ "mi_zalloc_aligned", ALLOCATES, 1, 0, false },
+	{ "mi_calloc_aligned", ALLOCATES, 2, 1, false },
+	{ "mi_reallocn", RESIZES, 3, 2, false },
+	{ "mi_rezalloc", RESIZES, 2, 0, false },
+	{ "mi_recalloc", RESIZES, 3, 2, false },
+	{ "mi_realloc_aligned", RESIZES, 2, 0, false },
+	{ "mi_free_size", RELEASES, 0, 0, false },
+	{ "mi_free_aligned", RELEASES, 0, 0, false },
+	{ "mi_free_size_aligned", RELEASES, 0, 0, false },
+};
+
+/* Even the nothrow forms may catch what a new-handler throws, or jump to a form that throws. */
+static const struct signature operator_new = { "operator new", ALLOCATES, 1, 0, true };
+static const struct signature operator_delete = { "operator delete", RELEASES, 0, 0, false };
+
+struct symbol {
+	struct range range;
+	const char *name;
+};
+
+typedef VEC(struct symbol) symbol_vec;
+
+static const char *after(const char *name, const char *prefix)
+{
+	return starts_with(name, prefix) ? name + strlen(prefix) : NULL;
+}
+
+static bool is_operator_new(const char *name)
+{
+	return starts_with(name, "_Znwm") || starts_with(name, "_Znam");
+}
+
+/* The standard forms have only these further parameters. Placement forms allocate nothing. */
+static bool has_standard_parameters(const char *rest)
+{
+	rest = after(rest, "St11align_val_t") ?: rest;
+	return !*(after(rest, "RKSt9nothrow_t") ?: rest);
+}
+
+static const struct signature *find_operator(const char *name)
+{
+	const char *rest = after(name, "_ZdlPv") ?: after(name, "_ZdaPv");
+
+	if (rest)
+		return has_standard_parameters(after(rest, "m") ?: rest) ? &operator_delete : NULL;
+	return is_operator_new(name) && has_standard_parameters(name + strlen("_Znwm"))
+		       ? &operator_new
+		       : NULL;
+}
+
+static const struct signature *find_signature(const char *name, const char *prefix)
+{
+	const char *bare = after(name, prefix) ?: name;
+
+	for (const struct signature *each = signatures; each < signatures + ARRAY_SIZE(signatures);
+	     each++)
+		if (strcmp(name, each->name) == 0 ||
+		    (!deals_in_mappings(each) && strcmp(bare, each->name) == 0))
+			return each;
+	return NULL;
+}
+
+/* Whether the module has jemalloc, tcmalloc or mimalloc, and what that puts before its names. */
+static bool find_prefix(const symbol_vec *symbols, char *prefix, size_t room)
+{
+	vec_for_each(symbol, symbols) {
+		const char *name = symbol->name, *end = strstr(name, "mallocx");
+
+		if (strcmp(name, "tc_malloc") == 0 || strcmp(name, "mi_malloc") == 0)
+			end = name + strlen("tc_");
+		else if (!end || strcmp(end, "mallocx") != 0)
+			continue;
+		snprintf(prefix, room, "%.*s", (int)(end - name), name);
+		return true;
+	}
+	return false;
+}
+
+/* A library's static function may be called `free` and be anything. A static program's is not. */
+static struct plumber_error *read_symbols(Elf *elf, uint64_t bias, bool with_locals,
+					  symbol_vec *symbols)
+{
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
+		GElf_Shdr header;
+		GElf_Sym entry;
+
+		if (!gelf_getshdr(section, &header) ||
+		    (header.sh_type != SHT_DYNSYM && header.sh_type != SHT_SYMTAB))
+			continue;
+
+		Elf_Data *table = elf_getdata(section, NULL);
+		for (int i = 1; gelf_getsym(table, i, &entry); i++) {
+			const char *name = elf_strptr(elf, header.sh_link, entry.st_name);
+			const uint64_t start = bias + entry.st_value;
+
+			if (name && entry.st_shndx != SHN_UNDEF &&
+			    GELF_ST_TYPE(entry.st_info) == STT_FUNC &&
+			    (with_locals || GELF_ST_BIND(entry.st_info) != STB_LOCAL))
+				TRY(vec_push(
+					symbols,
+					(struct symbol){ { start, start + entry.st_size }, name }));
+		}
+	}
+	return NULL;
+}
+
+static struct plumber_error *add(struct functions *functions, uint64_t address,
+				 const struct signature *signature)
+{
+	vec_for_each(known, &functions->all) {
+		if (known->address != address)
+			continue;
+		if (signature->may_throw)
+			known->signature = signature;
+		return NULL;
+	}
+	if (functions->all.count == FUNCTION_LIMIT)
+		return error_new(ERROR_TOO_LARGE,
+				 "the process has more than %d allocation functions; "
+				 "scan it with `plumber leaks` instead",
+				 FUNCTION_LIMIT);
+	return vec_push(&functions->all, (struct function){ address, signature, 0 });
+}
+
+static void elf_endp(Elf **elf)
+{
+	elf_end(*elf);
+}
+
+static struct plumber_error *examine(struct functions *functions, int file,
+				     const struct module *module, bool is_program, bool blocks,
+				     bool mappings)
+{
+	CLEANUP(elf_endp) Elf *elf = elf_begin(file, ELF_C_READ_MMAP, NULL);
+	AUTO_VEC symbol_vec symbols = { 0 };
+	char prefix[64] = "";
+
+	TRY(read_symbols(elf, module->bias, is_program, &symbols));
+
+	/* Any other operator new calls malloc, and is seen there. */
+	const bool has_own_operators = find_prefix(&symbols, prefix, sizeof(prefix));
+	vec_for_each(symbol, &symbols) {
+		const struct signature *signature = find_signature(symbol->name, prefix);
+
+		if (!range_has(module->range, symbol->range.start))
+			continue;
+		if (is_operator_new(symbol->name))
+			TRY(ranges_add(&functions->operators_new, symbol->range));
+		if (!signature && has_own_operators)
+			signature = find_operator(symbol->name);
+		if (signature && (deals_in_mappings(signature) ? mappings : blocks))
+			TRY(add(functions, symbol->range.start, signature));
+	}
+	return NULL;
+}
+
+struct plumber_error *functions_update(struct functions *functions, struct plumber_target *target,
+				       bool blocks, bool mappings)
+{
+	const struct module *program = target_main_module(target);
+
+	elf_version(EV_CURRENT);
+	vec_for_each(module, &target->modules) {
+		const uint64_t key = hash_text(module->path) ^ module->range.start;
+
+		if (map_get(&functions->examined, key) != MAP_ABSENT)
+			continue;
+		TRY(map_put(&functions->examined, key, 0));
+
+		AUTO_CLOSE const int file = module_open(target, module);
+		TRY(examine(functions, file, module, module == program, blocks, mappings));
+	}
+	if (program && !functions->all.count) {
+		AUTO_CLOSE const int file = debuginfo_find(target, program);
+
+		TRY(examine(functions, file, program, true, blocks, mappings));
+	}
+	ranges_normalise(&functions->operators_new);
+	return NULL;
+}
+
+void functions_free(struct functions *functions)
+{
+	vec_free(&functions->all);
+	vec_free(&functions->operators_new);
+	map_free(&functions->examined);
+}
