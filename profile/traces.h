@@ -28,7 +28,7 @@ typedef VEC(struct source_frame) source_frame_vec;
 
 /* It goes on naming frames after the target has exited, or has unloaded their module. */
 struct plumber_error *traces_new(struct plumber_target *target, struct traces **out);
-void traces_freep(struct traces **traces);
+void traces_freep(struct traces **pointer);
 /* To be called when target->modules has changed. */
 struct plumber_error *traces_update_modules(struct traces *traces);
 /* The module of the executable, or NULL. */

@@ -67,7 +67,7 @@ static struct plumber_error *add_file(struct code_map *map, const struct module 
 	};
 	retire_overlapping(map, module->range);
 	file->first_era = map->era;
-	TRY(vec_push(&map->files, file));
+	TRY(vec_push(&map->files, file)); /* NOLINT(bugprone-sizeof-expression) */
 	file = NULL;
 	return NULL;
 }

@@ -41,10 +41,11 @@ static struct plumber_error *add_spans(span_vec *spans, Dwarf_Die *die)
 
 static Dwarf_Die *find_span(const span_vec *spans, uint64_t address)
 {
-	const size_t upto = vec_count_upto(spans, address);
+	const size_t upto = spans->items ? vec_count_upto(spans, address) : 0;
 
-	return upto && address < spans->items[upto - 1].range.end ? &spans->items[upto - 1].die
-								  : NULL;
+	if (!upto || address >= spans->items[upto - 1].range.end)
+		return NULL;
+	return &spans->items[upto - 1].die;
 }
 
 static struct plumber_error *list_units(Dwarf *dwarf, span_vec *units)

@@ -186,8 +186,10 @@ static enum step step(const struct unwinder *unwinder, struct machine *machine,
 		return STEP_FAILED;
 	if (!machine->registers[REGISTER_PC])
 		return STEP_AT_END;
-	/* vfork keeps its return address in a register, and so has no frame at all. */
-	return machine->registers[REGISTER_SP] >= sp ? STEPPED : STEP_FAILED;
+	/* A caller's frame lies higher, except that vfork has none, and a handler may have a stack.
+	 */
+	return machine->registers[REGISTER_SP] >= sp || rule.kind == FRAME_OF_SIGNAL ? STEPPED
+										     : STEP_FAILED;
 }
 
 struct plumber_error *unwinder_run(struct unwinder *unwinder, struct machine *machine,

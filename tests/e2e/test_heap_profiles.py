@@ -73,7 +73,8 @@ class Dumps(profiles.ProfileCase):
             [("--alloc-interval", 600)] * 2)
 
     def test_free_interval(self):
-        self.assertEqual(self.dump_with(["--free-interval", "1000"], *["keep=600"] * 3, *["drop"] * 3),
+        commands = ["keep=600"] * 3 + ["drop"] * 3
+        self.assertEqual(self.dump_with(["--free-interval", "1000"], *commands),
                          [("--free-interval", 600)])
 
     def test_inuse_interval_follows_the_peak(self):

@@ -45,7 +45,8 @@ class Builds(profiles.ProfileCase):
         self.assertEqual(self.odd_stack(path)[-3:], ODD_STACK[:3])
 
     def test_musl(self):
-        self.assertEqual(self.odd_stack(program(compiler=profiles.tool("musl-gcc")))[-4:], ODD_STACK)
+        path = program(compiler=profiles.tool("musl-gcc"))
+        self.assertEqual(self.odd_stack(path)[-4:], ODD_STACK)
 
     def test_stripped_and_then_with_a_debug_file(self):
         path, debug = self.directory / "stripped", self.directory / "stripped.debug"

@@ -140,9 +140,10 @@ static void obey(const char *command)
 	else if (strcmp(command, "map") == 0)
 		map();
 	else if (strcmp(command, "thread") == 0)
-		REQUIRE(!pthread_create(&thread, NULL, in_thread, NULL) && !pthread_join(thread, NULL));
+		REQUIRE(!pthread_create(&thread, NULL, in_thread, NULL) &&
+			!pthread_join(thread, NULL));
 	else
-		REQUIRE(!"a known command");
+		truth_fail(__FILE__, __LINE__, command);
 	KEEP_FRAME();
 }
 

@@ -12,8 +12,8 @@ START_TEST(a_large_graph_keeps_its_widest_frames_under_their_callers)
 {
 	struct plumber_target target = { 0 };
 	CLEANUP(traces_freep) struct traces *traces = NULL;
-	CLEANUP(tally_free) struct trace_tally tally = { .columns = { { "cpu", "count" } },
-							 .column_count = 1 };
+	CLEANUP(tally_free)
+	struct trace_tally tally = { .columns = { { "cpu", "count" } }, .column_count = 1 };
 	uint64_t total = 0, room[4] = { UINT64_MAX };
 
 	assert_ok(traces_new(&target, &traces));

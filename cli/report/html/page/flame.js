@@ -56,6 +56,18 @@ function flameHue(name) {
 	return 8 + ([...name].reduce((hash, each) => (hash * 31 + each.codePointAt(0)) % 997, 0) % 44);
 }
 
+/* Template arguments would push a function's own name out of its cell. */
+function briefName(name) {
+	let depth = 0;
+
+	if (!name.includes("::") || /^<|operator[<>-]/.test(name)) return name;
+	return name.replace(/[<>]|[^<>]+/g, (part) => {
+		if (part === "<") return depth++ ? "" : "<\u2026";
+		if (part === ">" && depth) depth--;
+		return depth ? "" : part;
+	});
+}
+
 function flameGraph(graph, search, found) {
 	const root = flameTree(graph.frames);
 	const chart = html("div", {
@@ -101,7 +113,7 @@ function flameGraph(graph, search, found) {
 				pointermove: (event) => showTip(event, describe(node)),
 				pointerleave: hideTip,
 			},
-			width >= FLAME.labelled && node.name,
+			width >= FLAME.labelled && briefName(node.name),
 		);
 	}
 
