@@ -12,6 +12,7 @@ import harness
 
 Figures = collections.namedtuple("Figures", "blocks bytes allocated_blocks allocated_bytes")
 FIGURES = r" *(\d+): +(\d+) \[ *(\d+): +(\d+)\] @"
+NOT_ALLOWED = ("no_capability", "permission", "no_probes", "unsafe_probe")
 OPTIMISED = ("-O2", "-fomit-frame-pointer")
 # The target does little but allocate, which would be over any usual budget.
 ANY_OVERHEAD = ("--max-overhead", "100%")
@@ -36,7 +37,7 @@ def output_of(*command, **environment):
 def obstacle():
     """Why no probe can be placed here, or None."""
     run = harness.plumber("trace", "--json", "--", program(), "keep=1")
-    refused = run.status == 2 and run.json()["code"] in ("no_probes", "unsafe_probe")
+    refused = run.status == 2 and run.json()["code"] in NOT_ALLOWED
     return run.json()["message"] if refused else None
 
 
