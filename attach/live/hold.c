@@ -150,35 +150,52 @@ static struct plumber_error *observe(struct process *process)
 	return kernel_roots_read(process);
 }
 
-struct plumber_error *hold_begin(struct plumber_target *target, const struct hold_options *options)
+/* With `count` 0, for all threads. */
+static struct plumber_error *start_hold(struct process *process, const pid_t *chosen, size_t count,
+					uint64_t max_pause_ns)
 {
-	struct process *process = process_of(target);
 	struct hold *hold = &process->hold;
-	const size_t capacity = process->thread_count + SPARE_SLOTS;
+	const size_t capacity = count ?: process->thread_count + SPARE_SLOTS;
 
-	target->threads.count = 0;
-	warnings_free(&target->warnings);
 	process->swapped_in = 0;
-
-	hold->max_pause_ns = min_u64(options->max_pause_ns, PAUSE_LIMIT);
+	hold->max_pause_ns = min_u64(max_pause_ns, PAUSE_LIMIT);
 	hold->board_size = sizeof(struct board) + capacity * sizeof(struct slot);
 	hold->board = mmap(NULL, hold->board_size, PROT_READ | PROT_WRITE,
 			   MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	if (hold->board == MAP_FAILED)
 		return error_no_memory();
-	hold->board->pid = target->pid;
+	hold->board->pid = process->target.pid;
 	hold->board->max_pause_ns = hold->max_pause_ns;
 	hold->board->capacity = capacity;
+	hold->board->chosen = chosen;
+	hold->board->chosen_count = count;
 
 	struct plumber_error *error = start_helper(process);
-	if (error) {
+	if (error)
 		munmap(hold->board, hold->board_size);
-		return error;
-	}
+	return error;
+}
+
+struct plumber_error *hold_begin(struct plumber_target *target, const struct hold_options *options)
+{
+	struct process *process = process_of(target);
+
+	target->threads.count = 0;
+	warnings_free(&target->warnings);
+	TRY(start_hold(process, NULL, 0, options->max_pause_ns));
 	if (!settle(process, options))
 		return hold_end(target) ?: process_gone(process);
-	error = observe(process);
+
+	struct plumber_error *error = observe(process);
 	return error ? target_release(target, error) : NULL;
+}
+
+struct plumber_error *hold_chosen(struct process *process, const pid_t *tids, size_t count,
+				  uint64_t max_pause_ns)
+{
+	TRY(start_hold(process, tids, count, max_pause_ns));
+	return await_turn(&process->hold) ? NULL
+					  : hold_end(&process->target) ?: process_gone(process);
 }
 
 static struct plumber_error *explain(const struct process *process, const struct board *board)

@@ -80,4 +80,7 @@ struct plumber_error *kernel_roots_read(struct process *process);
 
 /* hold.c */
 struct plumber_error *hold_begin(struct plumber_target *target, const struct hold_options *options);
+/* Holds those of these threads that are running, and leaves their registers on the board. */
+struct plumber_error *hold_chosen(struct process *process, const pid_t *tids, size_t count,
+				  uint64_t max_pause_ns);
 struct plumber_error *hold_end(struct plumber_target *target);

@@ -353,6 +353,27 @@ static int await_command(struct tracer *tracer)
 	}
 }
 
+static _Noreturn void hold_chosen_threads(struct tracer *tracer)
+{
+	struct board *board = tracer->board;
+
+	for (size_t i = 0; i < board->chosen_count; i++) {
+		const size_t known = board->count;
+
+		if (thread_state(tracer, board->chosen[i]) == 'R')
+			seize(tracer, board->chosen[i]);
+		if (board->count > known) {
+			ptrace(PTRACE_INTERRUPT, board->chosen[i], NULL, NULL);
+			board->slots[known].state = SLOT_STOPPING;
+		}
+	}
+	await_stops(tracer);
+	await_command(tracer);
+	/* An exit would release them only once our address space is torn down. */
+	detach_stopped(board);
+	finish(tracer, TRACER_RELEASED);
+}
+
 static bool arm_timer(struct tracer *tracer)
 {
 	struct sigevent event = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL };
@@ -377,6 +398,8 @@ _Noreturn void tracer_main(struct board *board, int dir, int socket)
 	tracer.deadline = board->held_at + board->max_pause_ns;
 	if (!arm_timer(&tracer))
 		finish(&tracer, TRACER_NO_TIMER);
+	if (board->chosen_count)
+		hold_chosen_threads(&tracer);
 	for (;;) {
 		hold_all_threads(&tracer);
 		if (await_command(&tracer) == TRACER_RELEASE)

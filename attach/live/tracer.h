@@ -54,6 +54,9 @@ struct board {
 	pid_t pid;
 	uint64_t max_pause_ns;
 	size_t capacity;
+	/* If there are any, only those of them that are running are held, and none runs on. */
+	const pid_t *chosen;
+	size_t chosen_count;
 
 	enum tracer_outcome outcome;
 	pid_t refused_tid;
