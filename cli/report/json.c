@@ -33,7 +33,7 @@ json_t *json_hex(const uint8_t *bytes, size_t size)
 	return json_stringn(text, 2 * size);
 }
 
-static json_t *json_target(const struct plumber_target *target)
+json_t *json_target(const struct plumber_target *target)
 {
 	const struct module *program = target_main_module(target);
 

@@ -1,0 +1,12 @@
+/* What Ctrl-C and its kin mean during a watch. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+/* From now on SIGINT and SIGTERM only ask for the watch to end. A second Ctrl-C quits. */
+void signals_end_watch(void);
+bool signals_watch_ended(void);
+
+/* They are a command's affair: those sent to plumber alone are passed on. 0 undoes this. */
+void signals_pass_to(pid_t command);

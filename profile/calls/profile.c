@@ -1,0 +1,123 @@
+#include "profile/calls/profile.h"
+
+struct plumber_error *profile_init(struct call_profile *profile, struct plumber_target *target,
+				   const char *object)
+{
+	*profile = (struct call_profile){ .target = target, .object_alone = object };
+	TRY(code_map_init(&profile->code, target));
+	TRY(traces_new(target, &profile->traces));
+	TRY(debuginfo_check(target, &profile->warnings));
+	return object_choose(&profile->code, object, &profile->object);
+}
+
+void profile_free(struct call_profile *profile)
+{
+	if (!profile->target)
+		return;
+	warnings_free(&profile->warnings);
+	vec_free(&profile->probed);
+	vec_free(&profile->stacks);
+	object_close(&profile->object);
+	traces_freep(&profile->traces);
+	code_map_free(&profile->code);
+}
+
+struct plumber_error *profile_need_object(const struct call_profile *profile)
+{
+	const struct object *object = &profile->object;
+
+	if (!object->elf)
+		return error_new(ERROR_READ_FAILED,
+				 "cannot open the file %s as it was loaded; run plumber with sudo",
+				 object->file->module.path);
+	if (range_empty(object->text) || range_size(object->text) >= 4 * GIB)
+		return error_new(ERROR_USAGE,
+				 "%s has no code, or it spans 4 GiB; give --object another file",
+				 object->file->module.path);
+	return NULL;
+}
+
+struct plumber_error *profile_update_modules(struct call_profile *profile)
+{
+	TRY(traces_update_modules(profile->traces));
+	return code_map_update(&profile->code);
+}
+
+struct plumber_error *profile_add(struct call_profile *profile, uint32_t trace, uint64_t samples,
+				  uint64_t calls)
+{
+	while (profile->stacks.count <= trace)
+		TRY(vec_push(&profile->stacks, (struct stack_count){ .era = profile->code.era }));
+	profile->stacks.items[trace].samples += samples;
+	profile->stacks.items[trace].calls += calls;
+	profile->samples += samples;
+	profile->calls += calls;
+	return NULL;
+}
+
+struct plumber_error *profile_add_sample(struct call_profile *profile,
+					 const struct user_regs_struct *registers,
+					 const uint8_t *stack, size_t stack_size)
+{
+	uint32_t trace;
+
+	TRY(traces_unwind(profile->traces, registers, stack, stack_size, &trace));
+	return profile_add(profile, trace, 1, 0);
+}
+
+struct plumber_error *profile_add_calls(struct call_profile *profile, uint64_t function,
+					uint64_t return_address, uint64_t calls)
+{
+	const uint64_t pcs[] = { function, return_address };
+	uint32_t trace;
+
+	TRY(traces_intern(profile->traces, (struct trace){ pcs, return_address ? 2 : 1, true },
+			  &trace));
+	return profile_add(profile, trace, 0, calls);
+}
+
+struct code_file *profile_locate(const struct call_profile *profile, uint32_t trace, uint32_t depth,
+				 uint64_t *address)
+{
+	/* A return address may lie past the end of the function that made the call. */
+	const uint64_t pc = traces_get(profile->traces, trace).pcs[depth] - (depth > 0);
+	struct code_file *file =
+		code_map_find(&profile->code, pc, profile->stacks.items[trace].era);
+
+	*address = pc - (file ? file->module.bias : 0);
+	return file;
+}
+
+static bool passes_through_object(const struct call_profile *profile, uint32_t trace)
+{
+	uint64_t address;
+
+	for (uint32_t depth = 0; depth < traces_get(profile->traces, trace).depth; depth++)
+		if (object_is(&profile->object, profile_locate(profile, trace, depth, &address)))
+			return true;
+	return false;
+}
+
+struct plumber_error *profile_tally(const struct call_profile *profile, struct trace_tally *tally)
+{
+	*tally = (struct trace_tally){
+		.traces = profile->traces,
+		.columns = { { "samples", "count" },
+			     { "cpu", "nanoseconds" },
+			     { "calls", "count" } },
+		.column_count = profile->counts_calls ? 3 : 2,
+		.time = profile->time,
+		.duration_ns = profile->duration_ns,
+		.period_ns = profile->period_ns,
+	};
+	for (uint32_t trace = 0; trace < profile->stacks.count; trace++) {
+		const struct stack_count *count = &profile->stacks.items[trace];
+		const struct tally_row row = {
+			trace, { count->samples, count->samples * profile->period_ns, count->calls }
+		};
+
+		if (!profile->object_alone || passes_through_object(profile, trace))
+			TRY(vec_push(&tally->rows, row));
+	}
+	return NULL;
+}

@@ -1,0 +1,59 @@
+/* What was seen of a process, or read from a file: samples and calls, by stack. */
+#pragma once
+
+#include "profile/calls/object.h"
+#include "profile/tally.h"
+
+/* A counted call is a stack too, of the function and its caller. */
+struct stack_count {
+	uint64_t samples, calls;
+	uint32_t era; /* see struct code_map */
+};
+
+struct call_profile {
+	struct plumber_target *target;
+	struct traces *traces;
+	struct code_map code;
+	/* The one whose calls are counted, and that the files of gprof and glibc are about. */
+	struct object object;
+	bool object_alone; /* all other code is external */
+
+	enum profile_source {
+		PROFILE_BY_PERF,
+		PROFILE_BY_PTRACE,
+		PROFILE_FROM_FILE,
+	} source;
+	time_t time;
+	uint64_t duration_ns;
+	uint64_t period_ns; /* the CPU time that a sample stands for */
+	uint64_t cost_ns;   /* to the target */
+	uint64_t samples, calls;
+	VEC(struct stack_count) stacks; /* by the number of their trace */
+	bool counts_calls;
+	u64_vec probed; /* the object's addresses, in order */
+	warning_vec warnings;
+};
+
+/* `object` is as for object_choose(). The profile must be freed even on failure. */
+struct plumber_error *profile_init(struct call_profile *profile, struct plumber_target *target,
+				   const char *object);
+void profile_free(struct call_profile *profile);
+/* Fails unless the object's file can be read. */
+struct plumber_error *profile_need_object(const struct call_profile *profile);
+/* To be called when target->modules has changed. */
+struct plumber_error *profile_update_modules(struct call_profile *profile);
+
+struct plumber_error *profile_add(struct call_profile *profile, uint32_t trace, uint64_t samples,
+				  uint64_t calls);
+struct plumber_error *profile_add_sample(struct call_profile *profile,
+					 const struct user_regs_struct *registers,
+					 const uint8_t *stack, size_t stack_size);
+/* `return_address` is 0 if unknown. */
+struct plumber_error *profile_add_calls(struct call_profile *profile, uint64_t function,
+					uint64_t return_address, uint64_t calls);
+
+/* The file of the code at one depth of a stack, or NULL, and the address within it. */
+struct code_file *profile_locate(const struct call_profile *profile, uint32_t trace, uint32_t depth,
+				 uint64_t *address);
+/* Of the stacks that pass through the object, if that stands alone. Its rows are to be freed. */
+struct plumber_error *profile_tally(const struct call_profile *profile, struct trace_tally *tally);

@@ -1,0 +1,175 @@
+#include "profile/calls/record.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+
+#include "attach/base/clock.h"
+#include "attach/base/units.h"
+#include "attach/perf/tasks.h"
+#include "profile/calls/counter.h"
+
+/* A prime, so as not to fall in step with the program's own timers. */
+#define DEFAULT_FREQUENCY 997
+#define STACK_BYTES (16 * KIB)
+/* docs/call-profiles.md has the method. */
+#define SAMPLE_COST (20 * MICROSECOND)
+/* The longest that a request to stop can go unnoticed. */
+#define PUMP_TIME (100 * MILLISECOND)
+
+struct recording {
+	struct call_profile *profile;
+	struct counter counter;
+	uint64_t began, ends;
+	uint64_t lost;
+};
+
+static void recording_free(struct recording *recording)
+{
+	if (recording->counter.stream)
+		counter_remove(&recording->counter);
+	perf_stream_closep(&recording->counter.stream);
+	counter_free(&recording->counter);
+}
+
+uint64_t record_start(struct call_profile *profile, const struct record_options *options)
+{
+	const uint64_t now = clock_now();
+
+	profile->time = time(NULL);
+	options->on_start(profile, options->context);
+	return options->for_ns ? now + min_u64(options->for_ns, UINT64_MAX - now) : UINT64_MAX;
+}
+
+struct plumber_error *record_warn_slowed(struct call_profile *profile, uint64_t frequency)
+{
+	return warning_add(&profile->warnings, "frequency_lowered", IMPACT_NONE, 0,
+			   "the process was sampled only %" PRIu64 " time%s a second, to keep "
+			   "within --max-overhead",
+			   frequency, plural(frequency));
+}
+
+struct plumber_error *record_warn_ended(struct call_profile *profile)
+{
+	return warning_add(&profile->warnings, "target_ended", IMPACT_NONE, 0,
+			   "the process exited, or started another program, after %s",
+			   duration_text(profile->duration_ns).text);
+}
+
+static struct plumber_error *on_sample(void *context, const struct perf_sample *sample)
+{
+	struct recording *recording = context;
+
+	if (sample->time > recording->ends)
+		return NULL;
+	if (sample->tag != TIMER_TAG)
+		return counter_hit(&recording->counter, sample);
+	if (sample->time < recording->began)
+		return NULL;
+	recording->profile->cost_ns += SAMPLE_COST;
+	return profile_add_sample(recording->profile, &sample->registers, sample->stack,
+				  sample->stack_size);
+}
+
+static struct plumber_error *on_loss(void *context, uint64_t time, uint64_t count)
+{
+	struct recording *recording = context;
+
+	if (recording->counter.hits.count)
+		return counter_lost(&recording->counter);
+	recording->lost += count;
+	return NULL;
+}
+
+static struct plumber_error *on_modules(void *context)
+{
+	return profile_update_modules(((struct recording *)context)->profile);
+}
+
+static struct plumber_error *watch(struct recording *recording,
+				   const struct record_options *options,
+				   const struct perf_listener *listener)
+{
+	struct call_profile *profile = recording->profile;
+	struct perf_stream *stream = recording->counter.stream;
+
+	recording->began = clock_now();
+	recording->ends = record_start(profile, options);
+	for (uint64_t now; !options->should_stop() && !perf_stream_ended(stream) &&
+			   (now = clock_now()) < recording->ends;)
+		TRY(perf_stream_pump(stream, min_u64(recording->ends, now + PUMP_TIME), listener));
+	recording->ends = min_u64(recording->ends, clock_now());
+	profile->duration_ns = recording->ends - min_u64(recording->began, recording->ends);
+	TRY(perf_stream_drain(stream, listener));
+
+	if (perf_stream_ended(stream))
+		TRY(record_warn_ended(profile));
+	if (!recording->lost)
+		return NULL;
+	return warning_add(&profile->warnings, "samples_lost", IMPACT_NONE, 0,
+			   "%" PRIu64 " sample%s came faster than plumber could take them, so the "
+			   "times are too low; lower --frequency",
+			   recording->lost, plural(recording->lost));
+}
+
+/* For the report, which says how many there were. */
+static struct plumber_error *list_threads(struct plumber_target *target)
+{
+	AUTO_VEC u64_vec tids = { 0 };
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%d", target->pid);
+
+	AUTO_CLOSE const int dir = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	TRY(tasks_list(dir, &tids));
+	vec_for_each(tid, &tids)
+		TRY(vec_push(&target->threads, (struct thread){ .tid = (pid_t)*tid }));
+	return NULL;
+}
+
+static bool is_refusal(const struct plumber_error *error)
+{
+	return error->code == ERROR_NO_CAPABILITY || error->code == ERROR_PERMISSION ||
+	       error->code == ERROR_NO_PROBES;
+}
+
+struct plumber_error *record_profile(struct call_profile *profile,
+				     const struct record_options *options)
+{
+	/* Counting gets the greater part of the budget. */
+	const double share = options->max_overhead / (options->count_calls ? 4 : 1);
+	const uint64_t wanted = options->frequency ?: DEFAULT_FREQUENCY;
+	const uint64_t affordable = max_u64(1, (uint64_t)(share * (double)(SECOND / SAMPLE_COST)));
+	const struct perf_source timer = { PERF_ON_CPU_TIME,
+					   .period_ns = SECOND / min_u64(wanted, affordable),
+					   .stack_bytes = STACK_BYTES, .tag = TIMER_TAG };
+	CLEANUP(recording_free)
+	struct recording recording = {
+		.profile = profile,
+		.counter = { .profile = profile,
+			     .max_overhead = options->max_overhead -
+					     (double)SAMPLE_COST / (double)timer.period_ns,
+			     .window_ns = min_u64(options->for_ns ?: SECOND, SECOND) },
+		.began = UINT64_MAX,
+		.ends = UINT64_MAX,
+	};
+	const struct perf_listener listener = { on_sample, on_loss, on_modules, &recording };
+
+	TRY(list_threads(profile->target));
+	TRY(perf_stream_open(profile->target, &recording.counter.stream));
+	TRY(profile_update_modules(profile));
+	if (options->count_calls)
+		TRY(counter_place(&recording.counter, &listener));
+
+	struct plumber_error *error = perf_stream_add(recording.counter.stream, &timer);
+	if (error && is_refusal(error) && !options->count_calls) {
+		plumber_error_free(error);
+		perf_stream_closep(&recording.counter.stream);
+		return record_by_ptrace(profile, options);
+	}
+	TRY(error);
+	profile->source = PROFILE_BY_PERF;
+	profile->period_ns = timer.period_ns;
+	if (options->frequency > affordable)
+		TRY(record_warn_slowed(profile, affordable));
+	return watch(&recording, options, &listener);
+}
