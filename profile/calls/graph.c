@@ -5,9 +5,6 @@
 #include "attach/base/map.h"
 #include "attach/symbols.h"
 
-/* Code that was generated at run time has no known bounds, and so is one function. */
-#define NO_FILE_NAME "<generated code>"
-
 struct known_file {
 	struct object object;
 	struct map functions; /* by any address in them that has been seen */
@@ -18,7 +15,7 @@ struct builder {
 	struct call_graph *graph;
 	VEC(struct known_file) files;
 	struct map arcs;
-	uint32_t generated; /* that function, once there is one */
+	uint32_t generated, probes; /* the functions for code from no file, once there are any */
 };
 
 static void builder_free(struct builder *builder)
@@ -77,6 +74,21 @@ static struct plumber_error *know_file(struct builder *builder, struct code_file
 	return object_open(file, &(*known)->object);
 }
 
+/* Such code has no known bounds. The kernel runs each probed instruction in a page of its own. */
+static struct plumber_error *find_fileless(struct builder *builder, uint64_t pc, uint32_t *index)
+{
+	const struct mapping *mapping = mappings_find(&builder->profile->target->mappings, pc);
+	const bool probed = mapping && strcmp(mapping->path, "[uprobes]") == 0;
+	uint32_t *function = probed ? &builder->probes : &builder->generated;
+	const char *name = probed ? "<probes>" : "<generated code>";
+
+	if (!*function)
+		TRY(add_function(builder->graph, (struct function){ .name = strdup(name) },
+				 function));
+	*index = *function;
+	return NULL;
+}
+
 static struct plumber_error *find_function(struct builder *builder, struct code_file *file,
 					   uint64_t address, uint32_t *index)
 {
@@ -87,14 +99,8 @@ static struct plumber_error *find_function(struct builder *builder, struct code_
 	*index = EXTERNAL;
 	if (profile->object_alone && !object_is(&profile->object, file))
 		return NULL;
-	if (!file) {
-		if (!builder->generated)
-			TRY(add_function(builder->graph,
-					 (struct function){ .name = strdup(NO_FILE_NAME) },
-					 &builder->generated));
-		*index = builder->generated;
-		return NULL;
-	}
+	if (!file)
+		return find_fileless(builder, address, index);
 
 	TRY(know_file(builder, file, &known));
 	if ((*index = map_get(&known->functions, address)) != MAP_ABSENT)
