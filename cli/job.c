@@ -1,6 +1,8 @@
 #include "cli/job.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
 #include <sys/stat.h>
 
 #include "attach/base/units.h"
@@ -15,6 +17,17 @@ static bool wants_color(const struct options *options, FILE *out)
 		return options->color == CHOICE_ALWAYS;
 	return isatty(fileno(out)) && !(no_color && *no_color) &&
 	       !(terminal && strcmp(terminal, "dumb") == 0);
+}
+
+void job_take_precautions(void)
+{
+	AUTO_CLOSE const int fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+
+	/* If memory does run out, let it be plumber that is killed, and not the service. */
+	if (fd >= 0)
+		dprintf(fd, "1000");
+	/* Past a file size limit, fail with a message as on a full disk. */
+	signal(SIGXFSZ, SIG_IGN);
 }
 
 bool same_file(const char *a, const char *b)
@@ -57,7 +70,7 @@ static struct plumber_error *open_output(struct job *job)
 	}
 	TRY(outfile_open(&job->file, options->output,
 			 options_show_contents(options) && !options->dump_blocks));
-	job->out = fdopen(dup(job->file.fd), "w");
+	job->out = fdopen(fcntl(job->file.fd, F_DUPFD_CLOEXEC, 0), "w");
 	return job->out ? NULL : error_writing(options->output, errno);
 }
 
@@ -93,7 +106,8 @@ struct plumber_error *job_scan(struct job *job, struct scan_options scan_options
 	meter_start(&meter, options);
 	scan_options.progress = &meter.progress;
 	scan_options.portable = getenv("PLUMBER_PORTABLE");
-	TRY(open_target(options, &meter.progress, &job->target));
+	if (!job->target)
+		TRY(open_target(options, &meter.progress, &job->target));
 	job->target->debug_dirs = options->debug_dirs;
 	job->target->debuginfod = options->debuginfod;
 	TRY(scan_run(job->target, &scan_options, &job->scan));

@@ -15,6 +15,9 @@ struct job {
 
 #define JOB_INIT(the_options) ((struct job){ .options = (the_options), .file = OUTFILE_INIT })
 
+/* They are for plumber alone, but a child would inherit them. */
+void job_take_precautions(void);
+
 /* False if either is NULL or does not exist. */
 bool same_file(const char *a, const char *b);
 /* The refusal to write over a file that is to be read. */
@@ -26,6 +29,7 @@ struct plumber_error *open_target(const struct options *options, struct progress
 
 /* This comes first, so that no service is stopped for a report that cannot be kept. */
 struct plumber_error *job_open_output(struct job *job);
+/* Opens the target too, unless the job has one. */
 struct plumber_error *job_scan(struct job *job, struct scan_options scan_options);
 /* Sees the report safely written. */
 struct plumber_error *job_deliver(struct job *job);

@@ -1,19 +1,6 @@
 /* plumber leaks */
 #include "cli/report/leaks.h"
 
-/* Types and owners take several times as long as the scan, which is then worth asking for. */
-#define QUICK_BREAKDOWN_BLOCKS 1000000
-
-static enum exit_status status_of(const struct job *job, const struct suppressions *suppressions)
-{
-	const uint64_t leaked =
-		job->scan->totals[PLUMBER_LEAKED].bytes - suppressions->leaked.bytes;
-
-	if (!plumber_scan_complete(job->scan))
-		return EXIT_INCOMPLETE;
-	return leaked > job->options->fail_over && !job->options->classic ? EXIT_FOUND : EXIT_CLEAN;
-}
-
 static struct plumber_error *report(const struct job *job, struct findings *findings)
 {
 	if (job->options->dump_blocks) {
@@ -26,8 +13,7 @@ static struct plumber_error *report(const struct job *job, struct findings *find
 		text_print_leaks(job, findings);
 		return NULL;
 	}
-	if (job->options->full || job->scan->heap.cells.count <= QUICK_BREAKDOWN_BLOCKS)
-		TRY(findings_break_down(job, BREAKDOWN_SHOWN, findings));
+	TRY(findings_break_down_if_quick(job, findings));
 	return json_print_leaks(job, findings);
 }
 
@@ -39,7 +25,7 @@ static struct plumber_error *run(const struct options *options, enum exit_status
 	TRY(job_open_output(&job));
 	TRY(findings_scan(&job, &findings));
 	TRY(report(&job, &findings));
-	*status = status_of(&job, &findings.suppressions);
+	*status = findings_status(&job, &findings);
 	return job_deliver(&job);
 }
 

@@ -109,6 +109,7 @@ struct command {
 	const char *operands; /* their placeholders; NULL if there are none */
 	size_t least_operands, most_operands;
 	bool finds_own_target; /* and so can do without -p and -c */
+	bool starts_commands;  /* and so calls job_take_precautions() itself, after that */
 	const char *summary;
 	struct plumber_error *(*run)(const struct options *options, enum exit_status *status);
 };

@@ -23,11 +23,10 @@ static void fill_defaults(struct plumber_scan_options *options)
 	options->jobs = (uint32_t)min_u64(options->jobs ?: workers_available(), MAX_WORKERS);
 }
 
-static struct plumber_error *plan(struct plumber_scan *scan)
+static struct plumber_error *size_up(struct plumber_scan *scan, struct workload *workload)
 {
 	struct plumber_scan_options *options = &scan->options.public;
 	const bool jobs_given = options->jobs;
-	struct workload workload;
 
 	fill_defaults(options);
 	scan->budget.limit = options->max_memory;
@@ -40,20 +39,36 @@ static struct plumber_error *plan(struct plumber_scan *scan)
 	scan->graph.shift = scan_has_flag(scan, PLUMBER_SCAN_UNALIGNED) ? 0 : 3;
 
 	progress_begin(scan->options.progress, "planning", 0);
-	TRY(scan->target->ops->measure(scan->target, &workload));
+	TRY(scan->target->ops->measure(scan->target, workload));
 	TRY(heap_detect(&scan->heap));
 	TRY(debuginfo_check(scan->target, &scan->warnings));
 	if (!jobs_given)
 		options->jobs =
-			(uint32_t)min_u64(options->jobs, workload.bytes / BYTES_PER_WORKER + 1);
-	TRY(estimate_check_scan(&workload, options));
+			(uint32_t)min_u64(options->jobs, workload->bytes / BYTES_PER_WORKER + 1);
+	return estimate_check_scan(workload, options);
+}
+
+static struct plumber_error *plan(struct plumber_scan *scan)
+{
+	const struct plumber_scan_options *options = &scan->options.public;
+	struct workload workload;
+
+	TRY(size_up(scan, &workload));
 	if (workload.pauses)
 		budget_stock(&scan->budget, estimate_memory(&workload, options), options->jobs);
 	return NULL;
 }
 
+static struct plumber_error *announce(const struct plumber_scan *scan, enum scan_moment moment)
+{
+	const struct scan_options *options = &scan->options;
+
+	return options->on_moment ? options->on_moment(options->context, moment) : NULL;
+}
+
 static struct plumber_error *while_held(struct plumber_scan *scan)
 {
+	TRY(announce(scan, SCAN_HOLDING));
 	TRY(stacks_find(scan->target, &scan->stacks));
 	TRY(heap_survey(&scan->heap, &scan->stacks));
 	TRY(roots_choose(scan));
@@ -68,9 +83,11 @@ static struct plumber_error *capture(struct plumber_scan *scan)
 					   .should_run_on = heap_thread_busy,
 					   .context = &scan->heap };
 
+	TRY(announce(scan, SCAN_ABOUT_TO_HOLD));
 	scan->time = time(NULL);
 	TRY(target_hold(target, &hold));
 	TRY(target_release(target, while_held(scan)));
+	TRY(announce(scan, SCAN_RELEASED));
 	scan->pause_ns = target->pause_ns;
 	scan->thread_count = target->threads.count;
 	return warnings_append(&scan->warnings, &target->warnings);
@@ -138,6 +155,17 @@ struct plumber_error *scan_run(struct plumber_target *target, const struct scan_
 	}
 	*out = TAKE(scan);
 	return NULL;
+}
+
+struct plumber_error *scan_check(struct plumber_target *target, const struct scan_options *options)
+{
+	CLEANUP(scan_freep) struct plumber_scan *scan = malloc(sizeof(*scan));
+	struct workload workload;
+
+	if (!scan)
+		return error_no_memory();
+	*scan = (struct plumber_scan){ .target = target, .options = *options };
+	return size_up(scan, &workload);
 }
 
 void plumber_scan_free(struct plumber_scan *scan)

@@ -21,6 +21,12 @@ enum verdict {
 	VERDICT_COUNT,
 };
 
+enum scan_moment {
+	SCAN_ABOUT_TO_HOLD,
+	SCAN_HOLDING, /* what is done now lengthens the pause */
+	SCAN_RELEASED,
+};
+
 struct scan_options {
 	struct plumber_scan_options public;
 	struct progress *progress; /* optional */
@@ -28,6 +34,9 @@ struct scan_options {
 	bool account_only;     /* so a program with no malloc will do */
 	bool name_every_group; /* and not only the largest, as suppressions need */
 	bool portable;	       /* leave the vector instructions unused */
+	/* For a caller that must keep in step with the hold. Optional. */
+	struct plumber_error *(*on_moment)(void *context, enum scan_moment moment);
+	void *context;
 };
 
 enum scan_stage {
@@ -67,6 +76,9 @@ struct plumber_scan {
 
 struct plumber_error *scan_run(struct plumber_target *target, const struct scan_options *options,
 			       struct plumber_scan **out);
+
+/* Fails as scan_run() would before it stops the target, and stops nothing. */
+struct plumber_error *scan_check(struct plumber_target *target, const struct scan_options *options);
 
 static inline void scan_freep(struct plumber_scan **scan)
 {

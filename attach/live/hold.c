@@ -122,6 +122,20 @@ static int compare_threads(const void *a, const void *b, void *leader)
 			   (uint32_t)(((const struct thread *)b)->tid - first));
 }
 
+/* What remains to be done once the threads are listed. */
+static struct plumber_error *observe_still(struct process *process)
+{
+	struct plumber_target *target = &process->target;
+
+	if (!target->threads.count)
+		return process_gone(process);
+	qsort_r(target->threads.items, target->threads.count, sizeof(struct thread),
+		compare_threads, &target->pid);
+	TRY(process_use_thread(process, target->threads.items[0].tid));
+	TRY(maps_update(process, false));
+	return kernel_roots_read(process);
+}
+
 static struct plumber_error *observe(struct process *process)
 {
 	struct plumber_target *target = &process->target;
@@ -141,13 +155,22 @@ static struct plumber_error *observe(struct process *process)
 				"so its registers could not be read; scan again later",
 				slot->thread.tid));
 	}
-	if (!target->threads.count)
-		return process_gone(process);
-	qsort_r(target->threads.items, target->threads.count, sizeof(struct thread),
-		compare_threads, &target->pid);
-	TRY(process_use_thread(process, target->threads.items[0].tid));
-	TRY(maps_update(process, false));
-	return kernel_roots_read(process);
+	return observe_still(process);
+}
+
+static struct plumber_error *observe_ending(struct process *process)
+{
+	struct plumber_target *target = &process->target;
+
+	vec_for_each(thread, process->ending.threads) {
+		TRY(vec_push(&target->threads, *thread));
+		read_stack_tip(process, vec_last(&target->threads));
+	}
+	if (process->ending.thread_missed)
+		TRY(warning_add(&target->warnings, "thread_not_stopped", IMPACT_ROOTS_MISSING, 0,
+				"a thread exited at the same instant as the process, so its "
+				"registers could not be read; run the command again"));
+	return observe_still(process);
 }
 
 /* With `count` 0, for all threads. */
@@ -182,6 +205,8 @@ struct plumber_error *hold_begin(struct plumber_target *target, const struct hol
 
 	target->threads.count = 0;
 	warnings_free(&target->warnings);
+	if (process->ending.threads)
+		return observe_ending(process);
 	TRY(start_hold(process, NULL, 0, options->max_pause_ns));
 	if (!settle(process, options))
 		return hold_end(target) ?: process_gone(process);

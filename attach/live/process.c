@@ -4,6 +4,7 @@
 #include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/syscall.h>
 #include <sys/utsname.h>
 
 #include "attach/base/clock.h"
@@ -137,7 +138,10 @@ static struct plumber_error *open_leader(struct process *process, pid_t id)
 	if (process->target.pid == getpid())
 		return error_new(ERROR_USAGE,
 				 "a process cannot scan itself; scan it from another process");
-	if (text_number(status, "TracerPid:", 10))
+
+	/* A launch is traced by a thread of our own. */
+	const pid_t tracer = (pid_t)text_number(status, "TracerPid:", 10);
+	if (tracer && syscall(SYS_tgkill, getpid(), tracer, 0) < 0)
 		return access_refused(process->target.pid, id);
 	process->dir = open_task(process->target.pid);
 	return NULL;
@@ -212,7 +216,7 @@ static struct plumber_error *measure(struct plumber_target *target, struct workl
 	process->cgroup = cgroup_memory_of(process->thread_dir);
 
 	*workload = (struct workload){
-		.pauses = true,
+		.pauses = !process->ending.threads,
 		.fixed_pause_ns = process->thread_count * PAUSE_PER_THREAD +
 				  target->mappings.count * PAUSE_PER_MAPPING +
 				  descriptors_count(process) * PAUSE_PER_DESCRIPTOR,

@@ -15,6 +15,12 @@ struct hold {
 	uint64_t max_pause_ns;
 };
 
+/* A launched process that waits at its exit, and so needs no helper to hold it. */
+struct ending {
+	const thread_vec *threads; /* NULL for any other process */
+	bool thread_missed;
+};
+
 struct open_file {
 	uint64_t inode, device;
 	int descriptor;
@@ -43,6 +49,7 @@ struct process {
 	_Atomic uint64_t swapped_in;
 	struct open_files open_files;
 	struct hold hold;
+	struct ending ending;
 };
 
 static inline struct process *process_of(struct plumber_target *target)

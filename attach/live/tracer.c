@@ -34,7 +34,7 @@ struct tracer {
 	bool leader_dead; /* it stays listed, and counted, until the last thread exits */
 };
 
-static void take_registers(struct thread *thread)
+void thread_take_registers(struct thread *thread)
 {
 	struct iovec vectors = { thread->vector_state, sizeof(thread->vector_state) };
 
@@ -50,7 +50,7 @@ static void note_stop(struct slot *slot, int status)
 	const bool for_signal = status >> 8 != PTRACE_EVENT_STOP;
 
 	/* It has been killed since, or is between two stops. Either way it will report again. */
-	take_registers(&slot->thread);
+	thread_take_registers(&slot->thread);
 	if (!slot->thread.has_registers)
 		return;
 	slot->state = SLOT_STOPPED;

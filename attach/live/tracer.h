@@ -66,5 +66,7 @@ struct board {
 	struct slot slots[];
 };
 
+/* For the thread's tracer, while it is stopped. */
+void thread_take_registers(struct thread *thread);
 /* The helper's whole life. `dir` is the target's /proc/PID. */
 _Noreturn void tracer_main(struct board *board, int dir, int socket);

@@ -3,9 +3,6 @@
 
 #include "cli/findings.h"
 
-/* Of types and of owners, in JSON. */
-#define BREAKDOWN_SHOWN 100
-
 void text_print_leaks(const struct job *job, const struct findings *findings);
 void text_print_blocks(const struct job *job);
 struct plumber_error *json_print_leaks(const struct job *job, const struct findings *findings);

@@ -3,6 +3,7 @@
 #include "cli/report/leaks.h"
 #include "cli/report/memory.h"
 #include "cli/report/owners.h"
+#include "cli/report/trace.h"
 #include "leakscan/blocks.h"
 #include "leakscan/names/catalog.h"
 
@@ -31,7 +32,8 @@ static json_t *with_contents(const struct job *job, json_t *object, uint64_t add
 	return size ? json_with(object, "contents", json_hex(bytes, size)) : object;
 }
 
-static json_t *json_group(const struct job *job, const struct group *group)
+static json_t *json_group(const struct job *job, const struct findings *findings,
+			  const struct group *group)
 {
 	const struct plumber_group *about = &group->public;
 	json_t *holds = json_array();
@@ -48,10 +50,13 @@ static json_t *json_group(const struct job *job, const struct group *group)
 		json_count(about->count), "blocks", json_count(about->blocks), "bytes",
 		json_count(about->bytes), "examples", json_address(about->example), "holds", holds,
 		"live_holder", json_text(group->holder), "suppressed", group->suppressed);
+	if (findings->trace)
+		object = json_with_group_sites(object, findings->trace, group);
 	return with_contents(job, object, about->example, GROUP_CONTENTS_LIMIT);
 }
 
-static json_t *json_block(const struct job *job, const struct block *block)
+static json_t *json_block(const struct job *job, const struct findings *findings,
+			  const struct block *block)
 {
 	json_t *object = json_pack("{so so ss so}", "address", json_address(block->address), "size",
 				   json_count(block->size), "state", json_state_names[block->state],
@@ -59,6 +64,8 @@ static json_t *json_block(const struct job *job, const struct block *block)
 
 	if (block->stale_link)
 		object = json_with(object, "stale_link", json_true());
+	if (findings->trace)
+		object = json_with_block_site(object, findings->trace, block);
 	return with_contents(job, object, block->address, BLOCK_CONTENTS_LIMIT);
 }
 
@@ -93,14 +100,15 @@ static json_t *json_limit(const struct plumber_target *target)
 }
 
 /* LEAKED groups must not crowd out the MAYBE_LEAKED ones, so `top` bounds each. */
-static size_t stream_groups(struct json_stream *stream, const struct job *job, size_t top)
+static size_t stream_groups(struct json_stream *stream, const struct job *job,
+			    const struct findings *findings, size_t top)
 {
 	size_t seen[PLUMBER_REACHED] = { 0 };
 
 	stream_begin_array(stream, "groups");
 	vec_for_each(group, &job->scan->groups->list)
 		if (seen[group->public.state]++ < top)
-			stream_item(stream, json_group(job, group));
+			stream_item(stream, json_group(job, findings, group));
 	stream_end_array(stream);
 	return job->scan->groups->list.count - stream->items;
 }
@@ -144,7 +152,7 @@ static void stream_findings(struct json_stream *stream, const struct job *job,
 			       json_text(diagnosis->culprit), "next", json_text(diagnosis->next)));
 	stream_field(stream, "suppressed", json_suppressed(&findings->suppressions));
 
-	const size_t omitted_groups = stream_groups(stream, job, top_groups);
+	const size_t omitted_groups = stream_groups(stream, job, findings, top_groups);
 	stream_field(stream, "types",
 		     findings->has_types ? json_types(&findings->types, top_types) : json_null());
 	stream_field(stream, "owners",
@@ -170,15 +178,18 @@ struct plumber_error *json_print_record(FILE *out, const struct job *job,
 
 struct plumber_error *json_print_leaks(const struct job *job, const struct findings *findings)
 {
-	struct json_stream stream = json_begin_report(job, "plumber.leaks/1");
+	struct json_stream stream =
+		json_begin_report(job, findings->trace ? "plumber.trace/1" : "plumber.leaks/1");
 
 	stream_findings(&stream, job, findings, SIZE_MAX, BREAKDOWN_SHOWN);
+	if (findings->trace)
+		json_describe_trace(&stream, findings->trace);
 	if (job->options->all) {
 		struct block_cursor cursor = blocks_in(job->scan, LOST_STATES);
 
 		stream_begin_array(&stream, "blocks");
 		for (struct block block; !ferror(job->out) && blocks_next(&cursor, &block);)
-			stream_item(&stream, json_block(job, &block));
+			stream_item(&stream, json_block(job, findings, &block));
 		stream_end_array(&stream);
 	}
 	return stream_end(&stream);

@@ -5,6 +5,7 @@
 #include "cli/report/leaks.h"
 #include "cli/report/memory.h"
 #include "cli/report/text.h"
+#include "cli/report/trace.h"
 #include "cli/report/words.h"
 #include "leakscan/names/catalog.h"
 
@@ -35,7 +36,8 @@ static void print_labelled(FILE *out, const char *label, const char *text)
 	fputc('\n', out);
 }
 
-static void print_group(const struct job *job, const struct group *group)
+static void print_group(const struct job *job, const struct findings *findings,
+			const struct group *group)
 {
 	const struct plumber_group *about = &group->public;
 	FILE *out = job->out;
@@ -55,11 +57,14 @@ static void print_group(const struct job *job, const struct group *group)
 	}
 	if (group->holder)
 		print_labelled(out, "#   live ones of this shape are held by: ", group->holder);
+	if (findings->trace)
+		text_print_group_sites(job, findings->trace, group);
 	if (blocks_find(job->scan, about->example, &example))
 		print_block(job, &example, EXAMPLE_BYTES);
 }
 
-static void print_groups(const struct job *job, enum plumber_state state, size_t limit)
+static void print_groups(const struct job *job, const struct findings *findings,
+			 enum plumber_state state, size_t limit)
 {
 	uint64_t hidden_bytes = 0;
 	size_t seen = 0;
@@ -68,7 +73,7 @@ static void print_groups(const struct job *job, enum plumber_state state, size_t
 		if (group->public.state != state || group->suppressed)
 			continue;
 		if (seen++ < limit)
-			print_group(job, group);
+			print_group(job, findings, group);
 		else
 			hidden_bytes += group->public.bytes;
 	}
@@ -97,6 +102,8 @@ static void print_suppressions(const struct job *job, const struct suppressions 
 static void print_head(const struct job *job, const struct findings *findings)
 {
 	text_print_header(job);
+	if (findings->trace)
+		text_print_watch(job, findings->trace);
 	text_print_memory_brief(job);
 	if (warnings_worst(&job->scan->warnings) == IMPACT_ROOTS_MISSING)
 		fputs("with roots missing no block is certain to be lost, so those that seem to be "
@@ -108,20 +115,31 @@ static void print_head(const struct job *job, const struct findings *findings)
 	print_labelled(job->out, "next: ", findings->diagnosis.next);
 }
 
+static void print_lost_blocks(const struct job *job, const struct findings *findings)
+{
+	struct block_cursor cursor = blocks_in(job->scan, LOST_STATES);
+
+	for (struct block block; !ferror(job->out) && blocks_next(&cursor, &block);) {
+		if (group_of(job->scan, block.cell)->suppressed)
+			continue;
+		print_block(job, &block, UINT64_MAX);
+		if (findings->trace)
+			text_print_block_site(job, findings->trace, &block);
+	}
+}
+
 void text_print_leaks(const struct job *job, const struct findings *findings)
 {
 	print_head(job, findings);
 	text_print_banner(job, "==== LEAKS ====");
 	if (job->options->all) {
-		struct block_cursor cursor = blocks_in(job->scan, LOST_STATES);
-
-		for (struct block block; !ferror(job->out) && blocks_next(&cursor, &block);)
-			if (!group_of(job->scan, block.cell)->suppressed)
-				print_block(job, &block, UINT64_MAX);
+		print_lost_blocks(job, findings);
 	} else {
-		print_groups(job, PLUMBER_LEAKED, LEAKED_GROUPS_SHOWN);
-		print_groups(job, PLUMBER_MAYBE_LEAKED, MAYBE_GROUPS_SHOWN);
+		print_groups(job, findings, PLUMBER_LEAKED, LEAKED_GROUPS_SHOWN);
+		print_groups(job, findings, PLUMBER_MAYBE_LEAKED, MAYBE_GROUPS_SHOWN);
 	}
+	if (findings->trace)
+		text_print_growing(job, findings->trace);
 
 	text_print_banner(job, "==== SUMMARY ====");
 	for (enum plumber_state state = PLUMBER_FREE; state <= PLUMBER_REACHED; state++) {

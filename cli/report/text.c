@@ -65,7 +65,7 @@ void text_print_header(const struct job *job)
 	fputc('\n', out);
 	fprintf(out, "scanned %s in %s", size_text(scan->bytes_read).text,
 		duration_text(scan->total_ns).text);
-	if (target->ops->hold)
+	if (target->ops->hold && scan->pause_ns)
 		fprintf(out, ", of which it was paused for %s", duration_text(scan->pause_ns).text);
 	fputc('\n', out);
 }

@@ -93,8 +93,10 @@ struct plumber_error *live_apply(struct live_table *table, const struct watch_ev
 	release(table, event->address);
 	if (event->kind == WATCH_RELEASED)
 		return NULL;
-	return allocate(table, &(struct live_block){ event->address, event->size, event->trace,
-						     table->gaps });
+	return allocate(table, &(struct live_block){ .address = event->address,
+						     .size = event->size,
+						     .trace = event->trace,
+						     .gaps_before = table->gaps });
 }
 
 void live_free(struct live_table *table)

@@ -7,6 +7,7 @@ struct live_block {
 	uint64_t address, size;
 	uint32_t trace;
 	uint32_t gaps_before; /* fewer than the table's, and it may have been freed unseen */
+	uint64_t imprint;     /* see imprint.h; 0 for none */
 };
 
 struct trace_totals {

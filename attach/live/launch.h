@@ -1,0 +1,39 @@
+/*
+ * Starting a command, and keeping it waiting at the two moments that matter: when a program has
+ * its libraries and is about to begin, and when the process has ended but still has its memory.
+ * Its children are left alone. Should the caller die, the command runs on.
+ */
+#pragma once
+
+#include "attach/target.h"
+
+struct launch;
+
+enum launch_state {
+	LAUNCH_RUNNING,
+	LAUNCH_AT_ENTRY, /* once after each exec */
+	LAUNCH_AT_EXIT,
+	LAUNCH_FREE, /* it has been let go, or is gone */
+};
+
+/*
+ * Makes the process, which inherits the caller's state as of now and waits for launch_start().
+ * The caller must have no other thread yet. SIGCHLD is the launch's from here on.
+ */
+struct plumber_error *launch_new(char *const *arguments, struct launch **out);
+struct plumber_error *launch_start(struct launch *launch);
+pid_t launch_pid(const struct launch *launch);
+enum launch_state launch_state(const struct launch *launch);
+/* Waits for any state but LAUNCH_RUNNING. */
+enum launch_state launch_await(const struct launch *launch);
+/* From LAUNCH_AT_ENTRY. */
+void launch_resume(struct launch *launch);
+/* A target that is opened at the exit can be scanned as it is. Any other, only once let go. */
+struct plumber_error *launch_open_target(const struct launch *launch, struct plumber_target **out);
+/* At the exit, or after launch_wait(): as waitpid() gives it. */
+int launch_status(const struct launch *launch);
+void launch_let_go(struct launch *launch);
+/* Lets it go, and waits for its end. */
+void launch_wait(struct launch *launch);
+/* A command that has never been resumed is killed, and any other is let go. Accepts NULL. */
+void launch_closep(struct launch **launch);

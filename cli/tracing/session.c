@@ -1,0 +1,98 @@
+#include "cli/tracing/session.h"
+
+#include "attach/base/clock.h"
+#include "profile/allocations/imprint.h"
+
+#define DEFAULT_MAX_OVERHEAD 0.1
+
+static struct plumber_error *on_event(void *context, const struct watch_event *event)
+{
+	struct session *session = context;
+	struct live_table *live = &session->live;
+
+	TRY(growth_advance(&session->growth, live, event->time));
+	if (event->kind == WATCH_GAP && session->imprinted != live->all.allocated.blocks) {
+		imprints_take(live, session->target);
+		session->imprinted = live->all.allocated.blocks;
+	}
+	TRY(live_apply(live, event));
+	return heap_profile_event(&session->profile, event);
+}
+
+struct plumber_error *session_begin(struct session *session, const struct options *options,
+				    struct plumber_target *target)
+{
+	struct watch_options wanted = {
+		.max_overhead = options->profiling.max_overhead ?: DEFAULT_MAX_OVERHEAD,
+		.on_event = on_event,
+		.context = session,
+	};
+
+	*session = (struct session){ .target = target, .max_overhead = wanted.max_overhead };
+	target->debug_dirs = options->debug_dirs;
+	target->debuginfod = options->debuginfod;
+	TRY(traces_new(target, &session->traces));
+	TRY(heap_profile_begin(&session->profile, &options->profiling, session->traces,
+			       &session->live, &wanted));
+	TRY(watch_begin(target, session->traces, &wanted, &session->watch));
+	return growth_advance(&session->growth, &session->live, clock_now());
+}
+
+struct plumber_error *session_step(struct session *session, uint64_t deadline)
+{
+	TRY(watch_run(session->watch, min_u64(deadline, heap_profile_deadline(&session->profile))));
+	return heap_profile_poll(&session->profile, session->watch);
+}
+
+static struct plumber_error *remove_probes(struct session *session)
+{
+	const struct watch_account *account = watch_account(session->watch);
+
+	session->account = *account;
+	session->account.warnings = (warning_vec){ 0 };
+
+	struct plumber_error *error =
+		warnings_append(&session->account.warnings, &account->warnings);
+	watch_endp(&session->watch);
+	session->watch = NULL;
+	return error;
+}
+
+struct plumber_error *session_follow_scan(void *context, enum scan_moment moment)
+{
+	struct session *session = context;
+
+	switch (moment) {
+	case SCAN_ABOUT_TO_HOLD:
+		TRY(heap_profile_end(&session->profile, session->watch));
+		TRY(growth_advance(&session->growth, &session->live, clock_now()));
+		watch_wind_down(session->watch);
+		return watch_drain(session->watch);
+	case SCAN_HOLDING:
+		/* No thread runs, so this is all that came before the hold and nothing later. */
+		return watch_drain(session->watch);
+	case SCAN_RELEASED:
+		break;
+	}
+	return remove_probes(session);
+}
+
+struct plumber_error *session_end(struct session *session)
+{
+	if (!session->watch)
+		return NULL;
+	TRY(heap_profile_end(&session->profile, session->watch));
+	return remove_probes(session);
+}
+
+void session_free(struct session *session)
+{
+	watch_endp(&session->watch);
+	heap_profile_free(&session->profile);
+	growth_free(&session->growth);
+	live_free(&session->live);
+	warnings_free(&session->account.warnings);
+	traces_freep(&session->traces);
+	plumber_target_close(session->target);
+	*session = (struct session){ 0 };
+}

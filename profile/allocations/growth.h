@@ -1,0 +1,20 @@
+/* Which stacks hold ever more memory, as against those that fill a cache and level off. */
+#pragma once
+
+#include "profile/allocations/live.h"
+
+#define GROWTH_READINGS 32
+
+/* Evenly spaced readings, thinned by half whenever there are too many. A zeroed one is empty. */
+struct growth {
+	uint64_t interval, due;
+	size_t count;
+	u64_vec readings[GROWTH_READINGS]; /* bytes in use, by trace */
+};
+
+/* To be called as the watch begins, before each event is applied, and as it ends. */
+struct plumber_error *growth_advance(struct growth *growth, const struct live_table *table,
+				     uint64_t time);
+/* It held more all through the last quarter of the time than it ever did in the first half. */
+bool growth_goes_on(const struct growth *growth, uint32_t trace);
+void growth_free(struct growth *growth);
