@@ -138,10 +138,22 @@ struct plumber_error *busy_find_code(struct busy *busy, struct range module,
 	return clues ? search_module(busy, module, clues) : NULL;
 }
 
+/*
+ * Where the kernel runs an instruction that a probe has displaced. A function with a probe on its
+ * return goes back through here too, so this stands in for a return address.
+ */
+static bool is_probe_area(const struct busy *busy, uint64_t address)
+{
+	const struct mapping *mapping = mappings_find(&busy->heap->target->mappings, address);
+
+	return mapping && strcmp(mapping->path, "[uprobes]") == 0;
+}
+
 static enum evidence weigh_callers(const struct busy *busy, const struct thread *thread)
 {
 	for (size_t i = 0; i < STACK_TIP_WORDS; i++)
-		if (ranges_have(&busy->code, thread->stack_tip[i]))
+		if (ranges_have(&busy->code, thread->stack_tip[i]) ||
+		    is_probe_area(busy, thread->stack_tip[i]))
 			return i < LEAF_FRAME_WORDS || busy->calls_deep ? PROBABLY_INSIDE
 									: PERHAPS_INSIDE;
 	return busy->code.count ? NOT_INSIDE : PROBABLY_INSIDE;
@@ -156,6 +168,8 @@ static bool waits_for_mutex(const struct thread *thread)
 
 static enum evidence weigh(const struct busy *busy, const struct thread *thread)
 {
+	if (is_probe_area(busy, thread->registers.rip))
+		return PROBABLY_INSIDE;
 	if (!ranges_have(&busy->reach, thread->registers.rip))
 		return NOT_INSIDE;
 
