@@ -5,6 +5,8 @@
 
 #include "attach/base/units.h"
 #include "cli/report/memory.h"
+#include "cli/report/trace.h"
+#include "leakscan/names/catalog.h"
 
 /* What is certainly a bug wins over what may be intended, unless that is this many times larger. */
 #define BUG_WEIGHT 4
@@ -204,37 +206,65 @@ static void describe(FILE *out, const struct facts *facts, enum trouble trouble,
 		fprintf(out, "; %s has leaked too", size_text(facts->bytes[LEAK]).text);
 }
 
-static void print_argument(FILE *out, const char *option, const char *value)
+static void print_word(FILE *out, const char *value)
 {
-	if (!value)
-		return;
-	if (!value[strspn(value, PLAIN_CHARACTERS)]) {
-		fprintf(out, " %s %s", option, value);
+	if (*value && !value[strspn(value, PLAIN_CHARACTERS)]) {
+		fprintf(out, " %s", value);
 		return;
 	}
-	fprintf(out, " %s '", option);
+	fputs(" '", out);
 	for (; *value; value++)
 		fprintf(out, *value == '\'' ? "'\\%c'" : "%c", *value);
 	fputc('\'', out);
 }
 
-static void suggest(FILE *out, const struct facts *facts, enum trouble trouble)
+static void print_argument(FILE *out, const char *option, const char *value)
 {
-	const struct options *options = facts->job->options;
-	const struct plumber_scan_options *scan = &options->scan.public;
+	if (!value)
+		return;
+	fprintf(out, " %s", option);
+	print_word(out, value);
+}
 
-	fputs("plumber", out);
+/* Nothing in or around its blocks says what they are, so only their stack can. */
+static bool needs_trace(const struct facts *facts, const struct group *group)
+{
+	const struct type *type = catalog_type(facts->job->scan->catalog, group->type);
+
+	return facts->job->options->pid && !facts->findings->trace && !type->is_class &&
+	       !type->module;
+}
+
+static void suggest_command(FILE *out, const struct facts *facts, enum trouble trouble)
+{
 	if (trouble == LEAK && facts->largest[LEAK]->holder)
 		fprintf(out, " why 0x%" PRIx64, facts->largest[LEAK]->live_example);
+	else if (trouble == LEAK && needs_trace(facts, facts->largest[LEAK]))
+		fputs(" trace --for 30s", out);
 	else if (trouble == LEAK)
 		print_argument(out, "types --type", facts->largest[LEAK]->public.name);
 	else if (trouble == MAYBE_LEAK)
 		fprintf(out, " why 0x%" PRIx64, facts->largest[MAYBE_LEAK]->public.example);
 	else
 		fputs(trouble == HELD ? " owners" : " memory", out);
+}
 
-	if (options->pid)
-		fprintf(out, " -p %d", options->pid);
+static void suggest(FILE *out, const struct facts *facts, enum trouble trouble)
+{
+	const struct options *options = facts->job->options;
+	const struct plumber_scan_options *scan = &options->scan.public;
+	const struct trace_findings *trace = facts->findings->trace;
+	/* Of a command that has ended, more can be learnt only by running it again. */
+	const bool again = trace && trace->command_ended;
+
+	fputs("plumber", out);
+	if (again)
+		fputs(" trace --all", out);
+	else
+		suggest_command(out, facts, trouble);
+
+	if (!again && (options->pid || trace))
+		fprintf(out, " -p %d", options->pid ?: facts->job->target->pid);
 	print_argument(out, "-c", options->core);
 	print_argument(out, "-e", options->exe);
 	print_argument(out, "--sysroot", options->sysroot);
@@ -245,6 +275,11 @@ static void suggest(FILE *out, const struct facts *facts, enum trouble trouble)
 	print_argument(out, "--roots", options->roots_text);
 	print_argument(out, "--max-pause", options->max_pause_text);
 	print_argument(out, "--max-memory", options->max_memory_text);
+	if (!again)
+		return;
+	fputs(" --", out);
+	for (char **word = options->operands; *word; word++)
+		print_word(out, *word);
 }
 
 struct plumber_error *diagnose(const struct job *job, struct findings *findings)
