@@ -25,7 +25,7 @@ static void model_apply(struct model *model, const struct watch_event *event)
 	}
 	if (event->kind == WATCH_ALLOCATED) {
 		*block = (struct live_block){ event->address, event->size, event->trace,
-					      model->gaps };
+					      model->gaps, 0 };
 		model->by_trace[block->trace].allocated.blocks++;
 		model->by_trace[block->trace].allocated.bytes += block->size;
 	}
