@@ -26,5 +26,5 @@ struct escort {
 	size_t announced, ended; /* threads that stopped on their way out; that are gone */
 };
 
-/* For pthread_create(), with every signal blocked. */
-void *escort_main(void *escort);
+/* For pthread_create(), with an escort, and with every signal blocked. */
+void *escort_main(void *argument);

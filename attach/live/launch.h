@@ -36,4 +36,4 @@ void launch_let_go(struct launch *launch);
 /* Lets it go, and waits for its end. */
 void launch_wait(struct launch *launch);
 /* A command that has never been resumed is killed, and any other is let go. Accepts NULL. */
-void launch_closep(struct launch **launch);
+void launch_closep(struct launch **handle);

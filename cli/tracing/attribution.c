@@ -225,6 +225,11 @@ static struct plumber_error *describe_sites(site_vec *sites, struct traces *trac
 	return NULL;
 }
 
+static const struct site *commonest_head(struct site_span sites)
+{
+	return sites.items && !sites.items[0].held ? sites.items : NULL;
+}
+
 static void count_the_rest(struct attribution *attribution)
 {
 	vec_for_each(group, &attribution->scan->groups->list) {
@@ -232,9 +237,9 @@ static void count_the_rest(struct attribution *attribution)
 			continue;
 
 		const struct site_span sites = attribution_of_group(attribution, group);
-		struct plumber_total *rest = sites.count && !sites.items[0].held
-						     ? &attribution->inherited
-						     : &attribution->unexplained;
+		struct plumber_total *rest =
+			commonest_head(sites) ? &attribution->inherited : &attribution->unexplained;
+
 		rest->blocks += group->public.blocks;
 		rest->bytes += group->public.bytes;
 		vec_for_each(site, &sites) {
@@ -310,7 +315,7 @@ const struct site *attribution_of_block(const struct attribution *attribution,
 		vec_for_each(site, &sites)
 			if (site->trace == record->trace && site->held == held)
 				return site;
-	return !held && sites.count && !sites.items[0].held ? sites.items : NULL;
+	return held ? NULL : commonest_head(sites);
 }
 
 static void free_sites(site_vec *sites)

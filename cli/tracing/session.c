@@ -22,8 +22,9 @@ static struct plumber_error *on_event(void *context, const struct watch_event *e
 struct plumber_error *session_begin(struct session *session, const struct options *options,
 				    struct plumber_target *target)
 {
+	const double given = options->profiling.max_overhead;
 	struct watch_options wanted = {
-		.max_overhead = options->profiling.max_overhead ?: DEFAULT_MAX_OVERHEAD,
+		.max_overhead = given > 0 ? given : DEFAULT_MAX_OVERHEAD,
 		.on_event = on_event,
 		.context = session,
 	};

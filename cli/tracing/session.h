@@ -23,8 +23,8 @@ struct plumber_error *session_begin(struct session *session, const struct option
 				    struct plumber_target *target);
 /* Watches until the deadline at the latest. */
 struct plumber_error *session_step(struct session *session, uint64_t deadline);
-/* As scan_options.on_moment. It leaves the session true of the instant of the hold. */
-struct plumber_error *session_follow_scan(void *session, enum scan_moment moment);
+/* As scan_options.on_moment, for a session. It leaves that true of the instant of the hold. */
+struct plumber_error *session_follow_scan(void *context, enum scan_moment moment);
 /* Takes the probes out, if that is still to be done. */
 struct plumber_error *session_end(struct session *session);
 void session_free(struct session *session);
