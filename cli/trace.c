@@ -143,6 +143,7 @@ static struct plumber_error *scan(struct tracing *tracing)
 	struct job *job = &tracing->job;
 	struct session *session = &tracing->session;
 
+	TRY(session_wind_down(session));
 	if (watch_target_ended(session->watch) && !tracing->trace.command_ended)
 		return error_ended(tracing);
 	TRY(tracing->launch ? launch_open_target(tracing->launch, &job->target)

@@ -59,23 +59,22 @@ static struct plumber_error *remove_probes(struct session *session)
 	return error;
 }
 
+struct plumber_error *session_wind_down(struct session *session)
+{
+	TRY(heap_profile_end(&session->profile, session->watch));
+	watch_wind_down(session->watch);
+	return growth_advance(&session->growth, &session->live, clock_now());
+}
+
+/*
+ * Under the hold no thread runs, so what is drained is all that came before it and nothing later.
+ * Draining just before as well leaves little for the pause.
+ */
 struct plumber_error *session_follow_scan(void *context, enum scan_moment moment)
 {
 	struct session *session = context;
 
-	switch (moment) {
-	case SCAN_ABOUT_TO_HOLD:
-		TRY(heap_profile_end(&session->profile, session->watch));
-		TRY(growth_advance(&session->growth, &session->live, clock_now()));
-		watch_wind_down(session->watch);
-		return watch_drain(session->watch);
-	case SCAN_HOLDING:
-		/* No thread runs, so this is all that came before the hold and nothing later. */
-		return watch_drain(session->watch);
-	case SCAN_RELEASED:
-		break;
-	}
-	return remove_probes(session);
+	return moment == SCAN_RELEASED ? remove_probes(session) : watch_drain(session->watch);
 }
 
 struct plumber_error *session_end(struct session *session)

@@ -23,6 +23,8 @@ struct plumber_error *session_begin(struct session *session, const struct option
 				    struct plumber_target *target);
 /* Watches until the deadline at the latest. */
 struct plumber_error *session_step(struct session *session, uint64_t deadline);
+/* Writes the last heap profile, and from then on watches only releases. */
+struct plumber_error *session_wind_down(struct session *session);
 /* As scan_options.on_moment, for a session. It leaves that true of the instant of the hold. */
 struct plumber_error *session_follow_scan(void *context, enum scan_moment moment);
 /* Takes the probes out, if that is still to be done. */
