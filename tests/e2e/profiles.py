@@ -12,7 +12,7 @@ import harness
 
 Figures = collections.namedtuple("Figures", "blocks bytes allocated_blocks allocated_bytes")
 FIGURES = r" *(\d+): +(\d+) \[ *(\d+): +(\d+)\] @"
-NOT_ALLOWED = ("no_capability", "permission", "no_probes", "unsafe_probe")
+NOT_ALLOWED = ("no_capability", "permission_denied", "probes_unavailable", "probes_unsafe")
 OPTIMISED = ("-O2", "-fomit-frame-pointer")
 # The target does little but allocate, which would be over any usual budget.
 ANY_OVERHEAD = ("--max-overhead", "100%")
