@@ -211,8 +211,9 @@ static struct plumber_error *print_profile(const struct heap_profiler *profiler,
 		const struct trace trace = traces_get(profiler->traces, row->trace);
 
 		print_figures(out, *row);
+		/* In this format even the first is a return address, and not within the call. */
 		for (uint32_t i = 0; i < trace.depth; i++)
-			fprintf(out, " 0x%08" PRIx64, trace.pcs[i]);
+			fprintf(out, " 0x%08" PRIx64, trace.pcs[i] + (i == 0));
 		fputc('\n', out);
 	}
 	fputs("\nMAPPED_LIBRARIES:\n", out);

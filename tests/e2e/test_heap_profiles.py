@@ -41,7 +41,7 @@ class Gperftools(profiles.ProfileCase):
             wanted = self.figures(f"{theirs}.0001.heap", measure)
             found = self.figures(f"{self.prefix}.0001.heap", measure)
             self.assertGreater(wanted["by_realloc"][0], 0)
-            for name in *SITES, "work", "in_thread":
+            for name in *SITES, "keep", "work", "in_thread":
                 self.assertEqual(found.get(name), wanted.get(name), (measure, name))
 
 
@@ -143,7 +143,7 @@ class Mappings(profiles.ProfileCase):
     def test_the_log_adds_nothing_to_the_profile(self):
         run = self.trace(["--heap-profile", self.prefix, "--mmap-log"], program(), "map")
         self.assertEqual(self.profiles()[-1].total.bytes, 64 << 20)
-        self.assertRegex(run.stderr, r"mmap mapped \d+ bytes at 0x\w+ for map_pages < map < obey")
+        self.assertRegex(run.stderr, r"mmap\d* mapped 40959 bytes at 0x\w+ for map_pages < map <")
         for call in "munmap unmapped 8192", "mremap mapped 204800", "sbrk unmapped 200":
             self.assertIn(f"{call} bytes at 0x", run.stderr)
 
