@@ -85,7 +85,7 @@ class Pprof(profiles.ProfileCase):
         self.assertRegex(
             self.read("-raw", path),
             rf"inlined \S+profiled.c:{line_of('the inner line')} .*\n"
-            rf" +{re.escape(ODD_NAME)} \S+profiled.c:{line_of('the outer line')} ")
+            rf" +odd\S+ \S+profiled.c:{line_of('the outer line')} .*{re.escape(ODD_NAME)}")
 
 
 @harness.libc_independent
@@ -138,8 +138,8 @@ class FlameGraphs(profiles.ProfileCase, pages.PageCase):
         self.assertIn(f"Found: {size_text(found)}", self.tab.texts("#stacks [role=status]")[0])
         self.assertNotIn("short_lived", str(self.widths()))
         self.tab.click("#stacks .legend button", self.tab.texts("#stacks .legend button")
-                       .index("Blocks allocated"))
-        self.assertIn("short_lived, 20", self.widths())
+                       .index("Bytes allocated"))
+        self.assertIn(f"short_lived, {size_text(20 * 5000)}", self.widths())
         self.assert_quiet()
 
     def test_report_draws_a_saved_trace_however_damaged(self):

@@ -116,10 +116,11 @@ SITE void use_plugin(const char *path)
 	void *plugin = dlopen(path, RTLD_NOW);
 
 	REQUIRE(plugin);
-	usleep(200000); /* a module is looked at a moment after it is mapped */
+	usleep(200000); /* plumber sees a library come or go a moment later */
 	keep(((void *(*)(void))dlsym(plugin, "plugin_allocate"))());
 	usleep(200000);
 	dlclose(plugin);
+	usleep(200000);
 }
 
 static void obey(const char *command)
