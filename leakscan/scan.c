@@ -87,7 +87,6 @@ static struct plumber_error *capture(struct plumber_scan *scan)
 	scan->time = time(NULL);
 	TRY(target_hold(target, &hold));
 	TRY(target_release(target, while_held(scan)));
-	TRY(announce(scan, SCAN_RELEASED));
 	scan->pause_ns = target->pause_ns;
 	scan->thread_count = target->threads.count;
 	return warnings_append(&scan->warnings, &target->warnings);
@@ -152,6 +151,8 @@ struct plumber_error *scan_run(struct plumber_target *target, const struct scan_
 		TRY(blame_truncation(target, stages[stage](scan)));
 		scan->stage_ns[stage] = clock_now() - start;
 		scan->total_ns += scan->stage_ns[stage];
+		if (stage == STAGE_HOLD)
+			TRY(announce(scan, SCAN_RELEASED));
 	}
 	*out = TAKE(scan);
 	return NULL;

@@ -27,7 +27,7 @@ static void print_coverage(FILE *out, const struct watch_account *account)
 
 	fprintf(out, "watched %" PRIu64 " allocation%s in %s", account->allocations,
 		plural(account->allocations), duration_text(account->elapsed_ns).text);
-	if (share < 0.995)
+	if (account->bursts)
 		fprintf(out, ", in %" PRIu64 " burst%s covering %.2g%% of that time",
 			account->bursts, plural(account->bursts), 100 * share);
 	if (account->lost_samples)
@@ -129,7 +129,7 @@ static void print_sites(const struct job *job, const struct trace_findings *trac
 			hidden_blocks += site->total.blocks;
 			continue;
 		}
-		fprintf(job->out, "#   %" PRIu64 "%s allocated by", site->total.blocks,
+		fprintf(job->out, "#   %" PRIu64 "%s allocated here", site->total.blocks,
 			held ? " that they hold" : "");
 		print_certainty(job->out, site);
 		print_frames(job, trace, site, "#       ");
@@ -165,7 +165,7 @@ void text_print_block_site(const struct job *job, const struct trace_findings *t
 
 	if (!site)
 		return;
-	fprintf(job->out, "    # allocated by%s:\n", inferred ? " (inferred)" : "");
+	fprintf(job->out, "    # allocated here%s:\n", inferred ? " (inferred)" : "");
 	print_frames(job, trace, site, "    #     ");
 }
 
@@ -178,7 +178,8 @@ void text_print_growing(const struct job *job, const struct trace_findings *trac
 	for (size_t i = 0; i < shown; i++) {
 		const struct site *site = &sites->items[i];
 
-		fprintf(job->out, "# reachable and growing: %s in %" PRIu64 " block%s allocated by",
+		fprintf(job->out,
+			"# reachable and growing: %s in %" PRIu64 " block%s allocated here",
 			size_text(site->total.bytes).text, site->total.blocks,
 			plural(site->total.blocks));
 		print_certainty(job->out, site);

@@ -9,6 +9,7 @@ enum flame_column {
 	FLAME_LEAKED,
 	FLAME_IN_USE,
 	FLAME_ALLOCATED,
+	FLAME_CALLS,
 	FLAME_COLUMNS
 };
 
@@ -86,6 +87,7 @@ struct plumber_error *outputs_tally(const struct attribution *attribution,
 	TRY(heap_profiler_tally(&attribution->session->profile.profiler, tally));
 	tally->columns[FLAME_IN_USE] = (struct tally_column){ "inuse_space", "bytes" };
 	tally->columns[FLAME_ALLOCATED] = (struct tally_column){ "alloc_space", "bytes" };
+	tally->columns[FLAME_CALLS] = (struct tally_column){ "alloc_objects", "count" };
 	tally->columns[FLAME_LEAKED] = (struct tally_column){ "leaked_space", "bytes" };
 	tally->column_count = FLAME_COLUMNS;
 	tally->main_column = attribution->seen.blocks || attribution->inferred.blocks
@@ -94,8 +96,8 @@ struct plumber_error *outputs_tally(const struct attribution *attribution,
 	vec_for_each(row, &tally->rows)
 		*row = (struct tally_row){ row->trace,
 					   { [FLAME_IN_USE] = row->values[HEAP_BYTES_IN_USE],
-					     [FLAME_ALLOCATED] =
-						     row->values[HEAP_ALLOCATED_BYTES] } };
+					     [FLAME_ALLOCATED] = row->values[HEAP_ALLOCATED_BYTES],
+					     [FLAME_CALLS] = row->values[HEAP_ALLOCATED_BLOCKS] } };
 	vec_for_each(site, &attribution->lost) {
 		const struct group *group = &attribution->scan->groups->list.items[site->group];
 

@@ -49,19 +49,20 @@ static struct plumber_error *remove_probes(struct session *session)
 {
 	const struct watch_account *account = watch_account(session->watch);
 
-	session->account = *account;
-	session->account.warnings = (warning_vec){ 0 };
+	session->account.lost_samples = account->lost_samples;
 
 	struct plumber_error *error =
 		warnings_append(&session->account.warnings, &account->warnings);
 	watch_endp(&session->watch);
-	session->watch = NULL;
 	return error;
 }
 
 struct plumber_error *session_wind_down(struct session *session)
 {
 	TRY(heap_profile_end(&session->profile, session->watch));
+	/* The times are those of the watch, without the scan. */
+	session->account = *watch_account(session->watch);
+	session->account.warnings = (warning_vec){ 0 };
 	watch_wind_down(session->watch);
 	return growth_advance(&session->growth, &session->live, clock_now());
 }

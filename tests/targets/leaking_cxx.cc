@@ -1,0 +1,51 @@
+// Leaks through operator new, and throws through it too. See leaking.c.
+#include <new>
+
+#include "tests/targets/truth.h"
+
+namespace shop
+{
+struct Receipt {
+	virtual ~Receipt() = default;
+	long lines[9] = {};
+};
+
+NOINLINE void checkout()
+{
+	Receipt *volatile receipt = new Receipt; /* SITE object */
+	long *volatile prices = new long[50]();	 /* SITE array */
+
+	receipt = nullptr;
+	prices = nullptr;
+}
+
+NOINLINE bool overreach()
+{
+	static volatile size_t too_much = SIZE_MAX / 4;
+
+	try {
+		char *volatile never = new char[too_much];
+		delete[] never;
+	} catch (const std::bad_alloc &) {
+		return true;
+	}
+	return false;
+}
+} // namespace shop
+
+static void obey(const char *)
+{
+	static long caught;
+
+	for (int i = 0; i < 5; i++) {
+		caught += shop::overreach();
+		shop::checkout();
+		delete new shop::Receipt;
+	}
+	truth_fact("caught", caught);
+}
+
+int main()
+{
+	truth_serve(nullptr, obey);
+}
