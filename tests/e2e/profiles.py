@@ -15,7 +15,7 @@ FIGURES = r" *(\d+): +(\d+) \[ *(\d+): +(\d+)\] @"
 NOT_ALLOWED = ("no_capability", "permission_denied", "probes_unavailable", "probes_unsafe")
 OPTIMISED = ("-O2", "-fomit-frame-pointer")
 # The target does little but allocate, which would be over any usual budget.
-ANY_OVERHEAD = ("--max-overhead", "100%")
+ANY_OVERHEAD = ("--max-overhead", "10000%")
 
 
 def program(*flags, **options):

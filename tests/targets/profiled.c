@@ -41,7 +41,8 @@ SITE void by_memalign(void)
 {
 	void *block;
 
-	REQUIRE(posix_memalign(&block, 256, 1500) == 0);
+	/* A multiple of the alignment, to which gperftools would round any other size. */
+	REQUIRE(posix_memalign(&block, 256, 1536) == 0);
 	keep(block);
 }
 

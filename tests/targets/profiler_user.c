@@ -31,7 +31,7 @@ int main(int argc, char **argv)
 {
 	struct plumber_profiler_options options = { .size = sizeof(options),
 						    .prefix = argc > 2 ? argv[2] : NULL,
-						    .max_overhead = 1,
+						    .max_overhead = 100,
 						    .alloc_interval = 1000000 };
 	struct plumber_profiler *profiler = NULL;
 	struct plumber_target *target = NULL;
