@@ -1,0 +1,134 @@
+"""What the probes see, and that they leave the target as it was."""
+
+import random
+import re
+import signal
+import time
+from pathlib import Path
+
+import harness
+import tracing
+
+BREAKPOINT = 0xcc
+NO_LIMIT = ("--max-overhead", "10000%")
+
+
+def altered_code(pid):
+    """The files whose code in the process is not what they hold."""
+    altered = []
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+            if match := re.fullmatch(r"(\w+)-(\w+) r-xp (\w+) \S+ \d+ +(/.*)", line):
+                start, end, offset = (int(number, 16) for number in match.groups()[:3])
+                code = Path(match[4]).read_bytes()[offset:offset + end - start]
+                memory.seek(start)
+                if memory.read(len(code)) != code:
+                    altered.append(match[4])
+    return altered
+
+
+@tracing.needs_probes
+@harness.needs_cxx
+@harness.needs_symbols
+@harness.any_allocator
+class Calls(tracing.TraceCase):
+    def watch(self, *commands):
+        target = self.start(harness.build("probed.cc", "-w"))
+        tracer = self.begin(*target.source, "--json", *NO_LIMIT)
+        for command in commands:
+            target.send(command)
+        tracer.send_signal(signal.SIGINT)
+        return target.facts, tracing.report_of(harness.finish(tracer))
+
+    def test_each_function_counts_once_and_a_failure_not_at_all(self):
+        facts, report = self.watch("functions")
+        self.assertEqual((report["watch"]["allocations"], report["watch"]["releases"]),
+                         (facts["blocks"], facts["blocks"]))
+        self.assertEqual(report["watch"]["gaps"], 0)
+
+    def test_each_operator_counts_once_or_is_admitted_to_be_missed(self):
+        facts, report = self.watch(*["operators"] * 300)
+        missed = sum(int(re.search(r"\d+", warning["message"])[0])
+                     for warning in report["scan"]["warnings"] if warning["code"] == "new_unseen")
+        self.assertEqual(report["watch"]["releases"], 300 * facts["blocks"])
+        self.assertLessEqual(report["watch"]["allocations"], 300 * facts["blocks"])
+        self.assertGreaterEqual(report["watch"]["allocations"] + missed, 300 * facts["blocks"])
+
+    def test_an_exception_passes_through_operator_new(self):
+        facts, _ = self.watch("throw")
+        self.assertEqual(facts["caught"], 10)
+
+    def test_a_thread_is_seen_from_its_first_call(self):
+        facts, report = self.watch("threads")
+        self.assertGreaterEqual(report["watch"]["allocations"], facts["threads"])
+        self.assertEqual(tracing.named(tracing.lost_stacks(report), "probed.cc"), {"newborn"})
+
+    def test_a_child_is_neither_seen_nor_slowed(self):
+        facts, report = self.watch("fork")
+        self.assertEqual(facts["in_parent"], BREAKPOINT)
+        self.assertNotEqual(facts["in_child"], BREAKPOINT)
+        self.assertEqual(report["watch"]["allocations"], 0)
+
+
+@tracing.needs_probes
+@harness.libc_independent
+class Budget(tracing.TraceCase):
+    def test_a_rush_is_watched_in_bursts(self):
+        target = self.start(harness.build("probed.cc", "-w"))
+        target.tell("rush")
+        watch = self.trace(target, "--for", "1s")["watch"]
+        self.assertGreater(watch["gaps"], 0)
+        self.assertLess(watch["watched_ms"], watch["elapsed_ms"])
+
+    def test_an_exact_watch_refuses_when_the_rate_rises(self):
+        target = self.start(harness.build("probed.cc", "-w"))
+        tracer = self.begin(*target.source, "--json", "--heap-profile", self.scratch() / "heap",
+                            "--max-overhead", "1%")
+        target.tell("rush")
+        error = harness.finish(tracer).json()
+        self.assertEqual(error["code"], "max_overhead")
+        self.assertRegex(error["message"], r"--max-overhead \d+%")
+
+    def test_lost_samples_are_counted_and_make_a_gap(self):
+        target = self.start(harness.build("probed.cc", "-w"))
+        tracer = self.begin(*target.source, "--json", *NO_LIMIT)
+        tracer.send_signal(signal.SIGSTOP)
+        harness.wait_until(lambda: harness.proc_fields(tracer.pid)["State"][0] == "T", "it stops")
+        for _ in range(2000):  # more than the ring holds
+            target.send("functions")
+        tracer.send_signal(signal.SIGINT)
+        tracer.send_signal(signal.SIGCONT)
+        watch = tracing.report_of(harness.finish(tracer))["watch"]
+        self.assertGreater(watch["lost_samples"], 0)
+        self.assertGreater(watch["gaps"], 0)
+
+
+@tracing.needs_probes
+@harness.libc_independent
+class Killed(tracing.TraceCase):
+    """With no breakpoint in its code, nothing is left that could slow the target."""
+
+    timeout = 1800 if harness.SOAK else 240
+    KILLS = 200 if harness.SOAK else 24
+    AT_ONCE = 8  # since the kernel takes its time over the probes of a dead process
+
+    def test_at_random_instants(self):
+        chance = random.Random(7)
+        targets = [self.start(harness.build("paced.c"), "0") for _ in range(self.AT_ONCE)]
+        caught_probing = 0
+        for _ in range(self.KILLS // self.AT_ONCE):
+            tracers = []
+            for target in targets:
+                # The small budget makes for bursts.
+                options = *target.source, "--max-overhead", chance.choice(["0.2%", "50%"])
+                tracers.append(self.begin(*options) if chance.random() < 0.7
+                               else harness.spawn_plumber("trace", *options))
+                time.sleep(chance.uniform(0, 0.1))
+                caught_probing += bool(altered_code(target.pid))
+                tracers[-1].kill()
+            for target, tracer in zip(targets, tracers):
+                self.assertEqual(harness.finish(tracer).status, -signal.SIGKILL)
+                harness.wait_until(lambda: not altered_code(target.pid), "no breakpoint is left")
+                rounds = target.send("count")["rounds"]
+                harness.wait_until(lambda: target.send("count")["rounds"] > rounds, "it works on")
+        self.assertGreater(caught_probing, 0)

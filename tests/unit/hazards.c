@@ -1,0 +1,57 @@
+#include "attach/perf/hazards.h"
+
+#include "attach/perf/kernel.h"
+#include "tests/unit/unit.h"
+
+static bool may_return(const char *status, const char *release)
+{
+	return succeeded(hazards_of_return(defences_parse(status), kernel_parse_release(release)));
+}
+
+START_TEST(a_filter_forbids_return_probes_where_it_sees_their_system_call)
+{
+	static const char *const safe[] = { "5.15.0-91-generic", "6.10.14",   "6.12.14",
+					    "6.12.48+deb13",	 "6.13.3-1.x", "6.14.0",
+					    "6.18.0",		 "7.0" };
+	static const char *const unsafe[] = { "6.11-rc1", "6.11.0-29-generic", "6.11.11",
+					      "6.12.13",  "6.13.0",	       "6.13.2-arch1" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(safe); i++)
+		ck_assert_msg(may_return("Seccomp:\t2\n", safe[i]), "%s", safe[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(unsafe); i++) {
+		ck_assert_msg(!may_return("Seccomp:\t2\n", unsafe[i]), "%s", unsafe[i]);
+		ck_assert(!may_return("Seccomp:\t1\n", unsafe[i]));
+		ck_assert(may_return("Seccomp:\t0\nSeccomp_filters:\t0\n", unsafe[i]));
+	}
+	assert_error(hazards_of_return((struct defences){ .seccomp = true }, LINUX(6, 11, 0)),
+		     "unsafe_probe", "seccomp");
+}
+
+START_TEST(a_shadow_stack_forbids_them_on_older_kernels)
+{
+	ck_assert(!may_return("x86_Thread_features:\tshstk wrss\n", "6.8.0"));
+	ck_assert(may_return("x86_Thread_features:\tshstk\n", "6.11.0"));
+	ck_assert(may_return("x86_Thread_features:\t\nx86_Thread_features_locked:\tshstk\n", "6.8"));
+}
+
+static bool may_probe(const char *instruction, bool shadow_stack)
+{
+	uint8_t code[INSTRUCTION_BYTES] = { 0 };
+
+	for (size_t i = 0; instruction[i]; i++)
+		code[i] = (uint8_t)instruction[i];
+	return succeeded(hazards_of_instruction(code, (struct defences){ false, shadow_stack }));
+}
+
+START_TEST(some_instructions_get_no_probe)
+{
+	ck_assert(may_probe("\xf3\x0f\x1e\xfa", true));	  /* endbr64 */
+	ck_assert(may_probe("\xff\x25", true));		  /* jmp *0(%rip) */
+	ck_assert(!may_probe("\xc5\xfe\x6f\x06", false)); /* vmovdqu (%rsi), %ymm0 */
+	ck_assert(may_probe("\xe8", false));		  /* call */
+	ck_assert(!may_probe("\xe8", true));
+	ck_assert(!may_probe("\x41\xff\xd4", true)); /* call *%r12 */
+}
+
+UNIT_SUITE(hazards, a_filter_forbids_return_probes_where_it_sees_their_system_call,
+	   a_shadow_stack_forbids_them_on_older_kernels, some_instructions_get_no_probe)
