@@ -10,6 +10,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 import history  # noqa: E402
 import naming  # noqa: E402
 import other_mallocs  # noqa: E402
+import overhead  # noqa: E402
 import speed  # noqa: E402
 import stale  # noqa: E402
 
@@ -18,15 +19,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", nargs="?", default="peers",
                         choices=["peers", "plumber", "allocators", *other_mallocs.ALLOCATORS,
-                                 "history", "stale"],
+                                 "history", "overhead", "stale"],
                         help="peers: plumber beside a bare read, gcore and LeakSanitizer, and then"
-                             " allocators and history (default);"
+                             " allocators, history and overhead (default);"
                              " plumber: beside the bare read only;"
                              " allocators, or the name of one: beside glibc's malloc;"
                              " history: reading a year of samples, beside a bare parse;"
+                             " overhead: how much trace slows its target;"
                              " stale: the verdicts on leaks planted in daemons in mid-run")
     parser.add_argument("--blocks", type=int, default=10_000_000, help="live blocks in the heap")
     parser.add_argument("--runs", type=int, default=5, help="runs to take the median of")
+    parser.add_argument("--seconds", type=float, default=30, help="length of each trace")
     options = parser.parse_args()
 
     if options.what in ("peers", "plumber"):
@@ -38,6 +41,8 @@ def main():
         other_mallocs.report(options.blocks, options.runs, [options.what])
     if options.what in ("peers", "history"):
         history.report(days=365, runs=min(options.runs, 3))
+    if options.what in ("peers", "overhead"):
+        overhead.report(options.seconds)
     if options.what == "stale":
         stale.report()
 

@@ -10,11 +10,12 @@ static bool may_return(const char *status, const char *release)
 
 START_TEST(a_filter_forbids_return_probes_where_it_sees_their_system_call)
 {
-	static const char *const safe[] = { "5.15.0-91-generic", "6.10.14",   "6.12.14",
-					    "6.12.48+deb13",	 "6.13.3-1.x", "6.14.0",
-					    "6.18.0",		 "7.0" };
-	static const char *const unsafe[] = { "6.11-rc1", "6.11.0-29-generic", "6.11.11",
-					      "6.12.13",  "6.13.0",	       "6.13.2-arch1" };
+	static const char *const safe[] = {
+		"5.15.0-91-generic", "6.10.14", "6.12.14", "6.12.48+deb13",
+		"6.13.3-1.x",	     "6.14.0",	"6.18.0",  "7.0"
+	};
+	static const char *const unsafe[] = { "6.11-rc1", "6.11.0-29-generic", "6.11.11", "6.12.13",
+					      "6.13.0",	  "6.13.2-arch1" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(safe); i++)
 		ck_assert_msg(may_return("Seccomp:\t2\n", safe[i]), "%s", safe[i]);
@@ -24,14 +25,15 @@ START_TEST(a_filter_forbids_return_probes_where_it_sees_their_system_call)
 		ck_assert(may_return("Seccomp:\t0\nSeccomp_filters:\t0\n", unsafe[i]));
 	}
 	assert_error(hazards_of_return((struct defences){ .seccomp = true }, LINUX(6, 11, 0)),
-		     "unsafe_probe", "seccomp");
+		     "probes_unsafe", "seccomp");
 }
 
 START_TEST(a_shadow_stack_forbids_them_on_older_kernels)
 {
 	ck_assert(!may_return("x86_Thread_features:\tshstk wrss\n", "6.8.0"));
 	ck_assert(may_return("x86_Thread_features:\tshstk\n", "6.11.0"));
-	ck_assert(may_return("x86_Thread_features:\t\nx86_Thread_features_locked:\tshstk\n", "6.8"));
+	ck_assert(
+		may_return("x86_Thread_features:\t\nx86_Thread_features_locked:\tshstk\n", "6.8"));
 }
 
 static bool may_probe(const char *instruction, bool shadow_stack)
