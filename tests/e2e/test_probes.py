@@ -86,7 +86,7 @@ class Budget(tracing.TraceCase):
                             "--max-overhead", "1%")
         target.tell("rush")
         error = harness.finish(tracer).json()
-        self.assertEqual(error["code"], "max_overhead")
+        self.assertEqual(error["code"], "overhead_over_budget")
         self.assertRegex(error["message"], r"--max-overhead \d+%")
 
     def test_lost_samples_are_counted_and_make_a_gap(self):
@@ -109,8 +109,8 @@ class Killed(tracing.TraceCase):
     """With no breakpoint in its code, nothing is left that could slow the target."""
 
     timeout = 1800 if harness.SOAK else 240
-    KILLS = 200 if harness.SOAK else 24
-    AT_ONCE = 8  # since the kernel takes its time over the probes of a dead process
+    KILLS = 200 if harness.SOAK else 25
+    AT_ONCE = 25  # since the kernel takes its time over the probes of a dead process
 
     def test_at_random_instants(self):
         chance = random.Random(7)
