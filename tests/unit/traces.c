@@ -262,7 +262,7 @@ static int open_damaged(struct plumber_target *opened, const struct mapping *map
 	return strcmp(mapping->path, opened->exe) == 0 ? dup(damaged_program) : -1;
 }
 
-/* Changes one byte in every 50 or so. */
+/* Changes one byte in every 200 or so. */
 static void damage_section(int fd, const char *name, uint64_t *seed)
 {
 	Elf *elf = elf_begin(fd, ELF_C_READ_MMAP, NULL);
@@ -274,7 +274,7 @@ static void damage_section(int fd, const char *name, uint64_t *seed)
 		if (strcmp(elf_strptr(elf, names, gelf_getshdr(section, &header)->sh_name), name) !=
 		    0)
 			continue;
-		for (uint64_t at = 64; at < header.sh_size; at += random_below(seed, 100))
+		for (uint64_t at = 0; (at += random_below(seed, 400)) < header.sh_size;)
 			if (pwrite(fd, &(uint8_t){ (uint8_t)random_below(seed, 256) }, 1,
 				   (off_t)(header.sh_offset + at)) != 1)
 				ck_abort();
@@ -282,42 +282,50 @@ static void damage_section(int fd, const char *name, uint64_t *seed)
 	elf_end(elf);
 }
 
-START_TEST(damaged_rules_and_stacks_end_in_a_trace)
+/* Returns the greatest depth that any of some random samples has. */
+static uint64_t unwind_noise(uint64_t *seed)
 {
 	static const struct target_ops ops = { .open_file = open_damaged };
+	const struct range code = mappings_find(&target->mappings, (uintptr_t)outer)->range;
+	struct plumber_target impostor = *target;
+	CLEANUP(traces_freep) struct traces *table = NULL;
+	uint64_t stack[256], deepest = 0;
+
+	impostor.ops = &ops;
+	impostor.auxv.count = 0;
+	assert_ok(traces_new(&impostor, &table));
+	for (unsigned round = 0; round < 500; round++) {
+		const struct user_regs_struct registers = {
+			.rip = code.start + random_below(seed, range_size(code)),
+			.rsp = 0x8000,
+			.rbp = 0x8000 + random_below(seed, ARRAY_SIZE(stack)) * WORD,
+		};
+		uint32_t number;
+
+		for (size_t i = 0; i < ARRAY_SIZE(stack); i++)
+			stack[i] = i % 5 ? code.start + random_below(seed, range_size(code))
+					 : 0x8000 + random_below(seed, 300) * WORD;
+		assert_ok(
+			traces_unwind(table, &registers, (uint8_t *)stack, sizeof(stack), &number));
+		deepest = max_u64(deepest, traces_get(table, number).depth);
+	}
+	return deepest;
+}
+
+START_TEST(damaged_rules_and_stacks_end_in_a_trace)
+{
 	AUTO_CLOSE const int program = open("/proc/self/exe", O_RDONLY);
-	uint64_t seed = 1, stack[256], deepest = 0;
+	uint64_t seed = 1;
 
 	open_twin();
 	damaged_program = memfd_create("damaged", 0);
 	while (sendfile(damaged_program, program, NULL, GIB) > 0)
 		;
-	elf_version(EV_CURRENT);
-	damage_section(damaged_program, ".eh_frame", &seed);
-
-	struct plumber_target impostor = *target;
-	CLEANUP(traces_freep) struct traces *table = NULL;
-	impostor.ops = &ops;
-	impostor.auxv.count = 0;
-	assert_ok(traces_new(&impostor, &table));
-
-	const struct range code = mappings_find(&target->mappings, (uintptr_t)outer)->range;
-	for (unsigned round = 0; round < 3000; round++) {
-		const struct user_regs_struct registers = {
-			.rip = code.start + random_below(&seed, range_size(code)),
-			.rsp = 0x8000,
-			.rbp = 0x8000 + random_below(&seed, sizeof(stack)),
-		};
-		uint32_t number;
-
-		for (size_t i = 0; i < ARRAY_SIZE(stack); i++)
-			stack[i] = i % 5 ? code.start + random_below(&seed, range_size(code))
-					 : 0x8000 + random_below(&seed, 300) * WORD;
-		assert_ok(
-			traces_unwind(table, &registers, (uint8_t *)stack, sizeof(stack), &number));
-		deepest = max_u64(deepest, traces_get(table, number).depth);
+	ck_assert_uint_gt(unwind_noise(&seed), 3);
+	for (unsigned round = 0; round < 6; round++) {
+		damage_section(damaged_program, ".eh_frame", &seed);
+		ck_assert_uint_le(unwind_noise(&seed), TRACE_DEPTH_LIMIT);
 	}
-	ck_assert(deepest > 3 && deepest <= TRACE_DEPTH_LIMIT);
 	close_twin();
 }
 END_TEST
