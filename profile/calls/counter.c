@@ -9,7 +9,7 @@
 /* docs/call-profiles.md has the method. */
 #define HIT_COST (5 * MICROSECOND)
 
-/* Older kernels remove probes one at a time, and each takes them some 80 ms. */
+/* Each takes some 80 ms to remove: in turn on older kernels, and on all if plumber is killed. */
 static size_t most_probes(void)
 {
 	return kernel_version() >= LINUX(6, 10, 0) ? 4000 : 250;

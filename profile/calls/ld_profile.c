@@ -230,8 +230,9 @@ struct plumber_error *ld_profile_prepare(const char *path, const struct object *
 	})
 
 /* Returns whether all fitted. What falls short of a tick is carried to the next address. */
-static bool add_ticks(const struct call_graph *graph, uint16_t *bins)
+static bool add_ticks(const struct call_graph *graph, void *histogram)
 {
+	uint16_t *const bins = histogram;
 	const struct range text = graph->profile->object.text;
 	/* A random start keeps many short runs from rounding the same way. */
 	uint64_t carried = mix_u64(clock_now()) % TICK;
@@ -317,7 +318,7 @@ struct plumber_error *ld_profile_add(const char *path, const struct call_graph *
 	if (bytes == MAP_FAILED)
 		return error_writing(path, errno);
 
-	bool fitted = add_ticks(graph, (void *)(bytes + sizeof(struct head)));
+	bool fitted = add_ticks(graph, bytes + sizeof(struct head));
 	struct plumber_error *error =
 		add_arcs(&file, graph, (void *)(bytes + file.table_offset), &fitted);
 	munmap(bytes, used);

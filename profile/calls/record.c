@@ -138,7 +138,7 @@ struct plumber_error *record_profile(struct call_profile *profile,
 	/* Counting gets the greater part of the budget. */
 	const double share = options->max_overhead / (options->count_calls ? 4 : 1);
 	const uint64_t wanted = options->frequency ?: DEFAULT_FREQUENCY;
-	const uint64_t affordable = max_u64(1, (uint64_t)(share * (double)(SECOND / SAMPLE_COST)));
+	const uint64_t affordable = max_u64(1, (uint64_t)(share * SECOND) / SAMPLE_COST);
 	const struct perf_source timer = { PERF_ON_CPU_TIME,
 					   .period_ns = SECOND / min_u64(wanted, affordable),
 					   .stack_bytes = STACK_BYTES, .tag = TIMER_TAG };

@@ -24,10 +24,10 @@ def library(*flags):
     return path
 
 
-def program(of_library):
+def program(of_library, *flags):
     """Bound lazily, since LD_PROFILE sees only the calls that pass through the PLT's resolver."""
     return harness.build("calls.c", "-O2", "-fomit-frame-pointer", "-Wl,-z,lazy", of_library,
-                         f"-Wl,-rpath,{of_library.parent}")
+                         f"-Wl,-rpath,{of_library.parent}", *flags)
 
 
 def without_perf():

@@ -43,7 +43,7 @@ class Sampling:
 
     def test_the_end_of_the_target_ends_it(self):
         target = self.start_target()
-        plumber = self.begin(target, "--json", wrapper=self.wrapper())
+        plumber = self.begin(target, "--json", *AMPLE, wrapper=self.wrapper())
         target.send("work 150")
         target.tell("exit")
         profile = profiling.Profile(harness.finish(plumber))
@@ -149,7 +149,7 @@ class ByPtrace(Sampling, profiling.TestCase):
         run = harness.plumber("profile", *target.source, "--for", "500ms", "--frequency", 1000,
                               *AMPLE, "--json", wrapper=self.wrapper(), status=(0, 3))
         facts = target.send("calm")
-        self.assertGreater(profiling.Profile(run).about["samples"], 0)
+        self.assertGreater(profiling.Profile(run).about["cost_ms"], 0, "no thread was stopped")
         self.assertEqual((facts["received"], facts["received_sum"]),
                          (facts["sent"], facts["sent_sum"]))
 

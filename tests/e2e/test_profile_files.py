@@ -53,6 +53,14 @@ class Gprof(profiling.TestCase):
         self.assertRegex(profiling.tool("gprof", "-b", "-q", profiling.library(), gmon),
                          r" 600/800 +calls_round")
 
+    def test_an_executable_wherever_it_is_loaded(self):
+        gmon = self.scratch() / "gmon.out"
+        for linkage in ("-pie", "-no-pie"):
+            program = profiling.program(profiling.library(), linkage)
+            self.watch(self.start(program), ["rounds 10"], "--count-calls", *AMPLE, "--gmon", gmon)
+            calls = flat_calls(profiling.tool("gprof", "-b", "-p", program, gmon))
+            self.assertEqual(calls["called_back"], 20)
+
     def test_it_finds_the_same_times(self):
         gmon = self.scratch() / "gmon.out"
         profile = self.profile(self.start_target(), ["work 300"], "--object", SONAME,
@@ -196,7 +204,7 @@ class Accumulating(profiling.TestCase):
 SYSROOT = harness.BUILD / "libcs" / "conda-2.17" / "sysroot"
 
 
-@unittest.skipUnless(harness.LIBC_NAME in ("", "conda-2.17") and SYSROOT.exists(),
+@unittest.skipUnless(harness.LIBC_NAME in ("", "conda-2.17-pie") and SYSROOT.exists(),
                      "needs the sprof of conda-2.17, since later ones abort; see make test-matrix")
 class Sprof(profiling.TestCase):
     # Even in glibc's own files, sprof takes the code to begin at the library's first byte.

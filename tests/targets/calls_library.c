@@ -2,7 +2,7 @@
  * A library whose calls and times are known. glibc's LD_PROFILE confuses functions within 32
  * bytes of each other, so each has a line of its own.
  */
-#define FUNCTION __attribute__((noinline, noclone, aligned(64)))
+#define FUNCTION __attribute__((noinline, used, aligned(64)))
 
 #ifndef SEED
 #define SEED 1
@@ -58,6 +58,7 @@ FUNCTION void calls_light(long steps)
 	spin(steps);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion) */
 FUNCTION void calls_recurse(int depth, long steps)
 {
 	if (depth)
