@@ -71,12 +71,14 @@ class WithoutGaps(LeakingCase):
         source = "leaking_cxx.cc"
         target = self.start(harness.build(source, *OPTIMISED))
         process = self.begin(*target.source, "--json", *UNLIMITED)
-        self.assertEqual(target.send("work")["caught"], 5)
+        for round in range(1, 6):
+            self.assertEqual(target.send("work")["caught"], 5 * round)
+            time.sleep(0.1)  # an allocator's own new is seen only after its first call
         process.terminate()
         stacks = lost_stacks(tracing.report_of(harness.finish(process)))
         self.assertEqual(named(stacks, source), {"object", "array"})
         self.assertEqual({stack["frames"][0]["function"] for stack in stacks}, {"shop::checkout()"})
-        self.assertEqual(target.send("work")["caught"], 10)
+        self.assertEqual(target.send("work")["caught"], 30)
 
 
 @tracing.needs_probes

@@ -29,7 +29,7 @@ class CommandCase(tracing.TraceCase):
         self.assertEqual(stack["inferred"], report["watch"]["lost_samples"] > 0)
 
     def assert_ends(self, ending, *command):
-        harness.plumber("trace", *self.options, *command, status=1, env=harness.TARGET_ENV)
+        harness.plumber("trace", *self.options, *command, status=1)
         self.assert_one_leak(ending)
 
     def script(self, text):

@@ -47,5 +47,7 @@ static void obey(const char *)
 
 int main()
 {
+	// A mimalloc that was built as C cannot throw by itself.
+	std::set_new_handler([] { throw std::bad_alloc(); });
 	truth_serve(nullptr, obey);
 }
