@@ -48,11 +48,8 @@ static void print_tally(FILE *out, const struct attribution *attribution)
 		"stacks of the leaked blocks: %" PRIu64 " seen, %" PRIu64 " inferred, %" PRIu64
 		" unknown",
 		attribution->seen.blocks, inferred, unexplained);
-	if (unexplained)
-		fputs(session->live.gaps ? " (made before the watch or in its gaps; "
-					   "watch for longer, or raise --max-overhead)"
-					 : " (made before the watch)",
-		      out);
+	if (unexplained && session->live.gaps)
+		fputs(" (watch for longer, or raise --max-overhead)", out);
 	fputc('\n', out);
 }
 

@@ -1,9 +1,12 @@
 """plumber trace -- COMMAND: the scan at its end, and that it runs as it would have anyway."""
 
+import fcntl
 import json
 import os
+import pty
 import signal
 import subprocess
+import termios
 
 import harness
 import schemas
@@ -97,7 +100,8 @@ class Untouched(CommandCase):
                 self.assertEqual((traced.stdout, traced.stderr), (plain.stdout, b""))
 
     def serve(self, *options):
-        process = self.begin(*options, *self.options, self.program, "serve", stdin=subprocess.PIPE)
+        process = self.begin(*options, *self.options, self.program, "serve", stdin=subprocess.PIPE,
+                             preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL))
         self.assertEqual(process.stdout.readline(), b"ready\n")
         return process
 
@@ -109,6 +113,20 @@ class Untouched(CommandCase):
             process.wait()
             self.assertEqual(harness.finish(process).status, 1)
             self.assert_one_leak(ending)
+
+    def test_it_has_the_terminal_and_its_interrupts(self):
+        ours, theirs = pty.openpty()
+        self.addCleanup(os.close, ours)
+        self.addCleanup(os.close, theirs)
+        process = self.begin(*self.options, self.program, "serve", stdin=theirs,
+                             start_new_session=True,
+                             preexec_fn=lambda: (fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+                                                 signal.signal(signal.SIGINT, signal.SIG_DFL)))
+        for keys in (b"a line\n", b"\x03"):
+            self.assertEqual(process.stdout.readline(), b"ready\n")
+            os.write(ours, keys)
+        self.assertEqual(harness.finish(process).status, 1)
+        self.assert_one_leak({"status": None, "signal": signal.SIGINT})
 
     def test_it_can_be_stopped_and_continued(self):
         process = self.begin(*self.options, self.program, "stop")

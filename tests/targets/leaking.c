@@ -76,11 +76,13 @@ TRUTH_OUTLINE void archive_request(void)
 	archive = entry;
 }
 
+static size_t pool_size = POOL;
+
 /* Each leak gets the address of a block that lived long, and was allocated elsewhere. */
 TRUTH_OUTLINE void serve_request(void)
 {
 	static unsigned turn;
-	void **slot = &pool[++turn % POOL];
+	void **slot = &pool[++turn % pool_size];
 
 	free(*slot);
 	*slot = NULL;
@@ -149,9 +151,7 @@ static void busy(void)
 
 static void calm(void)
 {
-	/* The pool is full from the start, and has been turned over soon after. */
-	for (size_t i = 0; i < POOL; i++)
-		pool[i] = fill(malloc(SIZE));
+	pool_size = POOL / 10; /* so that it levels off early in any watch */
 	start(calm_round, 1500);
 }
 

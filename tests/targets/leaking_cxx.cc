@@ -33,12 +33,12 @@ NOINLINE bool overreach()
 }
 } // namespace shop
 
-static void obey(const char *)
+static void obey(const char *command)
 {
 	static long caught;
 
 	for (int i = 0; i < 5; i++) {
-		caught += shop::overreach();
+		caught += strcmp(command, "throw") == 0 && shop::overreach();
 		shop::checkout();
 		delete new shop::Receipt;
 	}
@@ -47,7 +47,5 @@ static void obey(const char *)
 
 int main()
 {
-	// A mimalloc that was built as C cannot throw by itself.
-	std::set_new_handler([] { throw std::bad_alloc(); });
 	truth_serve(nullptr, obey);
 }
