@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/ioctl.h>
 
@@ -16,6 +17,7 @@
 
 /* Each close waits out several RCU grace periods, so they are done side by side. */
 struct closer {
+	struct closer *next;
 	pthread_t thread;
 	bool lingers;
 	size_t count;
@@ -126,13 +128,11 @@ static void *close_all(void *argument)
 	return NULL;
 }
 
-static bool start_closer(struct probes *probes, struct closer *closer)
+static bool start_closer(struct closer *closer)
 {
 	pthread_attr_t attributes;
 	sigset_t all, before;
 
-	if (!succeeded(vec_push(&probes->closers, closer)))
-		return false;
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
 	pthread_attr_init(&attributes);
@@ -140,7 +140,6 @@ static bool start_closer(struct probes *probes, struct closer *closer)
 	const bool started = pthread_create(&closer->thread, &attributes, close_all, closer) == 0;
 	pthread_attr_destroy(&attributes);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	probes->closers.count -= !started;
 	return started;
 }
 
@@ -152,8 +151,11 @@ static void close_soon(struct probes *probes, const struct probe *first, size_t 
 		closer->fds[closer->count++] = first[i].fd;
 		closer->lingers |= !first[i].by_link;
 	}
-	if (closer && start_closer(probes, closer))
+	if (closer && start_closer(closer)) {
+		closer->next = probes->closers;
+		probes->closers = closer;
 		return;
+	}
 	free(closer);
 	for (size_t i = 0; i < count; i++)
 		closep(&first[i].fd);
@@ -187,17 +189,16 @@ void probes_remove(struct probes *probes, uint32_t first_tag, uint32_t last_tag)
 bool probes_linger(struct probes *probes)
 {
 	bool lingers = false;
-	size_t kept = 0;
 
-	vec_for_each(closer, &probes->closers) {
-		if (pthread_tryjoin_np((*closer)->thread, NULL) == 0) {
-			free(*closer);
-			continue;
+	for (struct closer **link = &probes->closers, *closer; (closer = *link);) {
+		if (pthread_tryjoin_np(closer->thread, NULL) == 0) {
+			*link = closer->next;
+			free(closer);
+		} else {
+			lingers |= closer->lingers;
+			link = &closer->next;
 		}
-		lingers |= (*closer)->lingers;
-		probes->closers.items[kept++] = *closer;
 	}
-	probes->closers.count = kept;
 	return lingers;
 }
 
@@ -235,11 +236,11 @@ struct plumber_error *probes_review(struct probes *probes, struct defences defen
 void probes_free(struct probes *probes)
 {
 	probes_remove(probes, 0, UINT32_MAX);
-	vec_for_each(closer, &probes->closers) {
-		pthread_join((*closer)->thread, NULL);
-		free(*closer);
+	for (struct closer *closer; (closer = probes->closers);) {
+		probes->closers = closer->next;
+		pthread_join(closer->thread, NULL);
+		free(closer);
 	}
-	vec_free(&probes->closers);
 	vec_free(&probes->placed);
 	recorder_freep(&probes->recorder);
 }

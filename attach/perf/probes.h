@@ -1,8 +1,6 @@
 /* The uprobes of one process. */
 #pragma once
 
-#include <pthread.h>
-
 #include "attach/perf/hazards.h"
 #include "attach/perf/recorder.h"
 
@@ -19,7 +17,7 @@ struct probes {
 	struct defences defences;
 	struct recorder *recorder; /* NULL before the first probe */
 	VEC(struct probe) placed;
-	VEC(struct closer *) closers;
+	struct closer *closers; /* a list */
 };
 
 struct plumber_error *probes_add(struct probes *probes, const struct perf_source *source);

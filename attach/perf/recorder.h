@@ -17,7 +17,7 @@ struct recorder;
 
 /* `thread_dir` is the /proc directory of one of the target's threads. */
 struct plumber_error *recorder_new(int thread_dir, struct recorder **out);
-void recorder_freep(struct recorder **recorder);
+void recorder_freep(struct recorder **pointer);
 
 /* A descriptor for the program that records one source, or -1 with errno set. */
 int recorder_load(const struct recorder *recorder, const struct perf_source *source, bool by_link);

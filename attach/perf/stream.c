@@ -17,6 +17,7 @@
 #define WRITER_PATIENCE SECOND
 /* Of the time between two readings of the mappings, one part in this many goes into them. */
 #define REFRESH_SHARE 20
+#define PACE_INTERVAL (200 * MILLISECOND)
 
 struct perf_stream {
 	struct plumber_target *target;
@@ -28,6 +29,9 @@ struct perf_stream {
 	uint64_t probe_losses, timer_losses; /* as reported so far */
 	uint64_t code_size, modules_hash;
 	uint64_t earliest_refresh, latest_refresh;
+	struct task_times times;
+	uint64_t paced_at, next_pacing;
+	double pace;
 };
 
 static uint64_t hash_modules(const module_vec *modules)
@@ -81,6 +85,7 @@ struct plumber_error *perf_stream_open(struct plumber_target *target, struct per
 		.target = target,
 		.dir = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC),
 		.memory = -1,
+		.pace = 1,
 		.probes.target = target,
 		.timers.pid = target->pid,
 		.modules_hash = hash_modules(&target->modules),
@@ -299,6 +304,27 @@ struct plumber_error *perf_stream_pump(struct perf_stream *stream, uint64_t dead
 		if (stream->interrupted || now >= deadline)
 			return NULL;
 	}
+}
+
+double perf_stream_pace(struct perf_stream *stream)
+{
+	const uint64_t now = clock_now(), time = now - stream->paced_at;
+	const struct task_times before = stream->times;
+
+	if (now < stream->next_pacing)
+		return stream->pace;
+	stream->times = tasks_times(stream->dir);
+	/* The sums fall when a thread exits. */
+	if (stream->paced_at && stream->times.running >= before.running &&
+	    stream->times.waiting >= before.waiting) {
+		const uint64_t ran = min_u64(stream->times.running - before.running, time);
+		const uint64_t waited = min_u64(stream->times.waiting - before.waiting, time);
+
+		stream->pace = (double)max_u64(ran, time - waited) / (double)time;
+	}
+	stream->paced_at = now;
+	stream->next_pacing = now + max_u64(PACE_INTERVAL, (clock_now() - now) * REFRESH_SHARE);
+	return stream->pace;
 }
 
 bool perf_stream_interrupted(const struct perf_stream *stream)

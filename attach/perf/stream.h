@@ -63,9 +63,11 @@ struct plumber_error *perf_stream_pump(struct perf_stream *stream, uint64_t dead
 /* Delivers all that has been sampled so far, holding none back for order's sake. */
 struct plumber_error *perf_stream_drain(struct perf_stream *stream,
 					const struct perf_listener *listener);
+/* The part of the clock's time that the target has lately had: less than 1 on a busy machine. */
+double perf_stream_pace(struct perf_stream *stream);
 /* A signal cut the latest pump short. */
 bool perf_stream_interrupted(const struct perf_stream *stream);
 /* The target has exited, or has called exec. */
 bool perf_stream_ended(const struct perf_stream *stream);
 /* Accepts NULL. */
-void perf_stream_closep(struct perf_stream **stream);
+void perf_stream_closep(struct perf_stream **pointer);

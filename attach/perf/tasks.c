@@ -25,3 +25,23 @@ char *tasks_status(int process_dir, pid_t tid)
 	AUTO_FREE char *status = read_text(process_dir, path);
 	return status && text_field(status, "VmLib:") ? TAKE(status) : NULL;
 }
+
+struct task_times tasks_times(int process_dir)
+{
+	AUTO_VEC u64_vec tids = { 0 };
+	struct task_times times = { 0 };
+
+	plumber_error_free(tasks_list(process_dir, &tids));
+	vec_for_each(tid, &tids) {
+		char path[40], *rest;
+
+		snprintf(path, sizeof(path), "task/%d/schedstat", (pid_t)*tid);
+
+		AUTO_FREE char *text = read_text(process_dir, path);
+		if (!text)
+			continue;
+		times.running += strtoull(text, &rest, 10);
+		times.waiting += strtoull(rest, NULL, 10);
+	}
+	return times;
+}

@@ -6,3 +6,10 @@
 struct plumber_error *tasks_list(int process_dir, u64_vec *tids);
 /* A thread's status, to be freed. NULL if it has exited. */
 char *tasks_status(int process_dir, pid_t tid);
+
+/* In nanoseconds, over the threads that now exist. Zero where the kernel keeps no count. */
+struct task_times {
+	uint64_t running, waiting; /* the latter for a processor */
+};
+
+struct task_times tasks_times(int process_dir);

@@ -221,7 +221,7 @@ static void settle(struct watch *watch)
 		watch->load += (cost - watch->load * time) / (time + (double)CALM_STEP);
 	else if (perf_stream_lingers(watch->stream))
 		cost += watch->load * time / 2; /* the breakpoints go halfway through */
-	allowance_settle(&watch->allowance, now, cost);
+	allowance_settle(&watch->allowance, now, perf_stream_pace(watch->stream), cost);
 }
 
 static struct plumber_error *open_window(struct watch *watch, enum phase phase)
@@ -424,7 +424,7 @@ const struct watch_account *watch_account(struct watch *watch)
 		watch->earlier_windows + min_u64(watch->window.end, now) - watch->window.start;
 	account->calls_per_second =
 		(double)account->allocations * (double)SECOND / (double)(account->watched_ns + 1);
-	account->overhead = slowdown_at(watch->allowance.spent / (double)(account->elapsed_ns + 1));
+	account->overhead = slowdown_at(watch->allowance.spent / (watch->allowance.time + 1));
 	warnings_free(&account->warnings);
 	plumber_error_free(admit_misses(watch, &account->warnings));
 	return account;

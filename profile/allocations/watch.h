@@ -55,4 +55,4 @@ void watch_wind_down(struct watch *watch);
 bool watch_target_ended(const struct watch *watch);
 const struct watch_account *watch_account(struct watch *watch);
 /* Removes the probes. Accepts NULL. */
-void watch_endp(struct watch **watch);
+void watch_endp(struct watch **pointer);

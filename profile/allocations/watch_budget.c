@@ -21,21 +21,23 @@ struct allowance allowance_new(double max_overhead, bool exact, uint64_t now)
 	struct allowance allowance = {
 		.share = max_overhead / (1 + max_overhead) * (exact ? 1 : MARGIN),
 		.settled_at = now,
-		.full_at = now,
 	};
 
 	allowance.credit = limit_of(&allowance);
 	return allowance;
 }
 
-void allowance_settle(struct allowance *allowance, uint64_t now, double cost)
+void allowance_settle(struct allowance *allowance, uint64_t now, double pace, double cost)
 {
+	const double time = pace * (double)(now - allowance->settled_at);
+
+	allowance->time += time;
 	allowance->spent += cost;
-	allowance->credit += allowance->share * (double)(now - allowance->settled_at) - cost;
+	allowance->credit += allowance->share * time - cost;
 	allowance->settled_at = now;
 	if (allowance->credit >= limit_of(allowance) || allowance->share >= SATURATION) {
 		allowance->credit = limit_of(allowance);
-		allowance->full_at = now;
+		allowance->full_at = allowance->time;
 	}
 }
 
@@ -53,7 +55,7 @@ double slowdown_at(double load)
 
 struct plumber_error *allowance_exceeded(const struct allowance *allowance)
 {
-	const double time = (double)(allowance->settled_at - allowance->full_at + 1);
+	const double time = allowance->time - allowance->full_at + 1;
 	const double load = allowance->share + (limit_of(allowance) - allowance->credit) / time;
 
 	if (load > NEARLY_SATURATED)

@@ -4,16 +4,17 @@
 #include "attach/base/error.h"
 
 struct allowance {
-	double share;  /* of the clock's time */
+	double share;  /* of the target's time */
 	double credit; /* in nanoseconds, as are the rest; negative after overspending */
 	double spent;
-	uint64_t settled_at, full_at;
+	double time, full_at; /* not counting what the target spent waiting for a processor */
+	uint64_t settled_at;
 };
 
 /* It begins full. */
 struct allowance allowance_new(double max_overhead, bool exact, uint64_t now);
-/* Accounts for the time up to `now`, of which the target lost `cost`. */
-void allowance_settle(struct allowance *allowance, uint64_t now, double cost);
+/* Accounts for the time up to `now`, of which the target had the part `pace`, and lost `cost`. */
+void allowance_settle(struct allowance *allowance, uint64_t now, double pace, double cost);
 /* What to save up for one burst. */
 double allowance_for_burst(const struct allowance *allowance);
 /* For an exact one that has run out. */

@@ -1,5 +1,6 @@
 """How much `plumber trace` slows a program, and whether its own memory grows with time."""
 
+import collections
 import signal
 import time
 
@@ -11,11 +12,12 @@ RATES = 1_000, 10_000, 1_000_000
 BUDGET = 10  # percent
 
 
-def speed(target, seconds):
+def progress(target, seconds):
+    """The rounds, time and CPU time of so long a wait."""
     before = target.send("count")
     time.sleep(seconds)
-    after = target.send("count")
-    return (after["rounds"] - before["rounds"]) * 1e9 / (after["time"] - before["time"])
+    return collections.Counter({name: value - before[name]
+                                for name, value in target.send("count").items()})
 
 
 def memory(process):
@@ -25,24 +27,30 @@ def memory(process):
 
 def measure(rate, seconds):
     with harness.Target(harness.build("paced.c"), str(rate)) as target:
-        before = speed(target, seconds / 5)
+        alone = progress(target, seconds / 5)
         with harness.spawn_plumber("trace", *target.source, "--json", "--verbose",
                                    "--max-overhead", f"{BUDGET}%", bufsize=0) as tracer:
             try:
                 tracer.stderr.readline()
-                early, early_memory = speed(target, seconds / 10), memory(tracer)
-                late, late_memory = speed(target, seconds * 9 / 10), memory(tracer)
+                traced, early_memory = progress(target, seconds / 10), memory(tracer)
+                traced += progress(target, seconds * 9 / 10)
+                late_memory = memory(tracer)
             finally:
                 tracer.send_signal(signal.SIGINT)
             watch = tracing.report_of(harness.finish(tracer))["watch"]
-        alone = (before + speed(target, seconds / 5)) / 2
-    return [f"{alone:,.0f}", f"{alone / (early / 10 + late * 9 / 10) - 1:.1%}",
+        alone += progress(target, seconds / 5)
+    speed = alone["rounds"] / alone["time"]
+    # Unlike the slowdown, this hardly depends on what else the machine is doing.
+    in_probes = traced["cpu"] - traced["rounds"] * alone["cpu"] / alone["rounds"]
+    return [f"{speed * 1e9:,.0f}", f"{speed * traced['time'] / traced['rounds'] - 1:.1%}",
+            f"{in_probes / traced['time']:.1%}",
             f"{watch['overhead']:.1%}", f"{watch['bursts']}", f"{watch['allocations']:,}",
             early_memory, late_memory]
 
 
 def report(seconds):
     print(f"\nTracing for {seconds:g} s with a budget of {BUDGET}%\n")
-    print_table(["Allocations a second", "Slowdown", "As plumber estimates it", "Bursts",
-                 "Allocations seen", f"Memory at {seconds / 10:g} s", f"At {seconds:g} s"],
+    print_table(["Allocations a second", "Slowdown", "Time in probes", "Estimated slowdown",
+                 "Bursts", "Allocations seen",
+                 f"Memory at {seconds / 10:g} s", f"At {seconds:g} s"],
                 [measure(rate, seconds) for rate in RATES])

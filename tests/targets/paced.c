@@ -1,7 +1,7 @@
 /*
  * Run as `paced RATE`. A thread computes without pause, and between equal pieces of work replaces
  * a block, RATE times a second when nothing slows it. With a rate of 0 it sleeps between them.
- * Any command gets the facts "rounds" and "time".
+ * Any command gets the facts "rounds", "time" and "cpu".
  */
 #include <stdatomic.h>
 #include <time.h>
@@ -53,6 +53,7 @@ static void report(const char *command)
 	(void)command;
 	truth_fact("rounds", rounds);
 	truth_fact("time", now(CLOCK_MONOTONIC));
+	truth_fact("cpu", now(CLOCK_PROCESS_CPUTIME_ID));
 }
 
 int main(int argc, char **argv)
