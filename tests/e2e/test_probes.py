@@ -30,6 +30,7 @@ def altered_code(pid):
 @tracing.needs_probes
 @harness.needs_cxx
 @harness.needs_symbols
+@harness.libc_independent
 @harness.any_allocator
 class Calls(tracing.TraceCase):
     def watch(self, *commands):
@@ -50,9 +51,10 @@ class Calls(tracing.TraceCase):
         facts, report = self.watch(*["operators"] * 300)
         missed = sum(int(re.search(r"\d+", warning["message"])[0])
                      for warning in report["scan"]["warnings"] if warning["code"] == "new_unseen")
-        self.assertEqual(report["watch"]["releases"], 300 * facts["blocks"])
-        self.assertLessEqual(report["watch"]["allocations"], 300 * facts["blocks"])
-        self.assertGreaterEqual(report["watch"]["allocations"] + missed, 300 * facts["blocks"])
+        # Two releases of one address count once if the allocation between them was missed.
+        for seen in report["watch"]["allocations"], report["watch"]["releases"]:
+            self.assertLessEqual(seen, 300 * facts["blocks"])
+            self.assertGreaterEqual(seen + missed, 300 * facts["blocks"])
 
     def test_an_exception_passes_through_operator_new(self):
         facts, _ = self.watch("throw")
@@ -76,7 +78,11 @@ class Budget(tracing.TraceCase):
     def test_a_rush_is_watched_in_bursts(self):
         target = self.start(harness.build("probed.cc", "-w"))
         target.tell("rush")
-        watch = self.trace(target, "--for", "1s")["watch"]
+        tracer = self.begin(*target.source, "--json")
+        harness.wait_until(lambda: not altered_code(target.pid), "the first burst is over")
+        harness.wait_until(lambda: altered_code(target.pid), "another begins")
+        tracer.send_signal(signal.SIGINT)
+        watch = tracing.report_of(harness.finish(tracer))["watch"]
         self.assertGreater(watch["gaps"], 0)
         self.assertLess(watch["watched_ms"], watch["elapsed_ms"])
 

@@ -11,6 +11,10 @@
 #define THREADS 20
 #define ROUNDS 10
 
+/* Not every compiler declares these unasked. */
+void operator delete(void *, size_t) noexcept;
+void operator delete[](void *, size_t, std::align_val_t) noexcept;
+
 static void *volatile sink;
 static volatile size_t too_much = SIZE_MAX / 4;
 
