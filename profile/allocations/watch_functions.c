@@ -150,7 +150,10 @@ static struct plumber_error *add(struct functions *functions, uint64_t address,
 	vec_for_each(known, &functions->all) {
 		if (known->address != address)
 			continue;
-		if (signature->may_throw)
+		/* Of aliases, the shorter name is the one that people know. */
+		if (signature->may_throw ||
+		    (!known->signature->may_throw &&
+		     strlen(signature->name) < strlen(known->signature->name)))
 			known->signature = signature;
 		return NULL;
 	}

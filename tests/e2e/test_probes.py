@@ -4,6 +4,7 @@ import random
 import re
 import signal
 import time
+import unittest
 from pathlib import Path
 
 import harness
@@ -56,6 +57,7 @@ class Calls(tracing.TraceCase):
             self.assertLessEqual(seen, 300 * facts["blocks"])
             self.assertGreaterEqual(seen + missed, 300 * facts["blocks"])
 
+    @unittest.skipIf(harness.ALLOCATOR == "mimalloc", "built as C, it aborts where it should throw")
     def test_an_exception_passes_through_operator_new(self):
         facts, _ = self.watch("throw")
         self.assertEqual(facts["caught"], 10)
