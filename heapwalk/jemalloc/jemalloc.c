@@ -11,7 +11,8 @@
 /* More than this is searched only on further evidence. */
 #define MUCH_DATA (16 * MIB)
 
-#define LARGEST_GAP (128 * KIB)
+#define LARGEST_GAP (32 * KIB)
+#define LARGEST_FILE (320 * KIB)
 #define MARGIN 256
 #define CLUE_LIMIT 32
 
@@ -52,13 +53,26 @@ static enum evidence weigh_wait(const void *context, const struct thread *thread
 	}
 }
 
+/*
+ * Its first file refers to globals throughout, but most later ones are handed what they need.
+ * Small stretches before the first are its cold code, and the program's own may lie between.
+ */
+static void bridge_gaps(range_vec *code)
+{
+	for (size_t i = 1; i < code->count; i++)
+		if (range_size(code->items[i - 1]) >= LARGEST_GAP &&
+		    code->items[i].start - code->items[i - 1].end <= LARGEST_FILE)
+			code->items[i].start = code->items[i - 1].start;
+	ranges_normalise(code);
+}
+
 static struct plumber_error *find_code(struct jemalloc *jemalloc, const struct module *module)
 {
 	struct busy *busy = &jemalloc->slabs.busy;
 	struct range globals[CLUE_LIMIT];
-	struct code_clues clues = { .globals = globals,
-				    .largest_gap = LARGEST_GAP,
-				    .margin = MARGIN };
+	struct code_clues clues = {
+		.globals = globals, .largest_gap = LARGEST_GAP, .margin = MARGIN, .scattered = true
+	};
 
 	busy->weigh_wait = weigh_wait;
 	busy->context = jemalloc;
@@ -74,7 +88,9 @@ static struct plumber_error *find_code(struct jemalloc *jemalloc, const struct m
 		    !range_has(jemalloc_root_range(jemalloc), anchor->address))
 			globals[clues.global_count++] =
 				(struct range){ anchor->address, anchor->address + WORD };
-	return busy_find_code(busy, module->range, &clues);
+	TRY(busy_find_code(busy, module->range, &clues));
+	bridge_gaps(&busy->code);
+	return NULL;
 }
 
 /* Its records change too fast to be judged before the hold. This is enough to find its code. */

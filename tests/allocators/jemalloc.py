@@ -110,7 +110,7 @@ BUILDS = [
     Build("jemalloc", "static", static("bookworm", "-static-pie")),
     Build("jemalloc", "prefixed", prefixed, OWN_TESTS),
     Build("jemalloc", "bullseye", preloaded("bullseye")),
-    Build("jemalloc", "sid", static("sid"), OWN_TESTS),
+    Build("jemalloc", "sid", static("sid"), (*OWN_TESTS, "test_busy.Running")),
     Build("jemalloc", "conda-5.3.1", conda("libjemalloc", "5.3.1"), OWN_TESTS),
     *(Build("jemalloc", f"conda-{version}", conda("jemalloc", version), OWN_TESTS)
       for version in ("5.0.1", "5.1.0", "5.2.0")),
