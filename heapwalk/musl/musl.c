@@ -1,6 +1,7 @@
 /* musl's malloc, read without symbols. It has no caches: its records say which slots are free. */
 #include "heapwalk/musl/musl.h"
 
+#include <linux/futex.h>
 #include <sys/syscall.h>
 
 #include "heapwalk/musl/state.h"
@@ -21,14 +22,18 @@ static void musl_free(void *state)
 	free(musl);
 }
 
-/* Every wait in musl is a FUTEX_WAIT. Its own locks are negative while held, and in its bss. */
+/*
+ * Every wait in musl is a FUTEX_WAIT, but its own locks are in its bss, and negative while held.
+ * malloc() writes a block's tag only after it has woken the next waiter.
+ */
 static enum evidence weigh_wait(const void *context, const struct thread *thread,
 				enum evidence callers)
 {
 	const struct musl *musl = context;
+	const struct user_regs_struct *call = &thread->registers;
+	const bool wakes = ((int)call->rsi & FUTEX_CMD_MASK) == FUTEX_WAKE;
 	const bool is_for_lock = thread_syscall(thread) == SYS_futex &&
-				 range_has(musl->module, thread->registers.rdi) &&
-				 (int32_t)thread->registers.rdx < 0;
+				 range_has(musl->module, call->rdi) && (wakes || (int)call->rdx < 0);
 
 	return is_for_lock ? callers : NOT_INSIDE;
 }

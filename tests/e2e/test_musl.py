@@ -1,10 +1,12 @@
 """musl: exact sizes, groups within groups, threads of its own, and no call frame information."""
 
+import os
 import unittest
 from pathlib import Path
 
 import cores
 import harness
+import libcs
 import test_hiding
 import test_roots
 from harness import LEAKED
@@ -224,3 +226,46 @@ class DeadMemory(test_hiding.HidingCase):
 
     def test_stack_of_a_joined_thread(self):
         self.check("joined-stack")
+
+
+@on_musl
+class Lua(MuslCase):
+    """A real interpreter, which counts every byte that it has asked for."""
+
+    timeout = 300
+    SCRIPT = """
+        kept = {}
+        for i = 1, 200000 do
+            local task = i % 50 == 0 and coroutine.wrap(function() coroutine.yield() end)
+            kept[math.random(30000)] = {("x"):rep(i % 700), task, function() return i end}
+        end
+        io.write("fact bytes ", collectgarbage("count") * 1024 // 1 | 0, "\\nready\\n"):flush()
+        io.read()
+    """
+
+    def build_lua(self):
+        def unpack(directory):
+            libcs.run(*libcs.Debian("bookworm").apt(directory.parent), "source", "--download-only",
+                      "lua5.4", cwd=directory)
+            libcs.run("tar", "--extract", "--strip-components=1", "--file",
+                      *directory.glob("*.orig.tar.*z"), cwd=directory)
+
+        try:
+            source = libcs.cached(harness.BUILD / "libcs" / "lua-source", unpack) / "src"
+        except libcs.Unavailable as reason:
+            self.skipTest(f"could not get Lua's source: {reason}")
+        rest = sorted(path for path in source.glob("*.c") if path.stem not in ("lua", "luac"))
+        return harness.build(source / "lua.c", "-O0", *rest, libs=())
+
+    def test_nothing_is_leaked_and_every_byte_is_found(self):
+        target = cores.Dumpable(self.scratch(), "-e", self.SCRIPT, program=self.build_lua())
+        self.addCleanup(target.close)
+
+        def check(*source):
+            summary = harness.plumber(*source, "--json", status=0).json()["summary"]
+            allocated = summary["reached"]["bytes"] + summary["maybe_leaked"]["bytes"]
+            self.assertAlmostEqual(allocated, target.facts["bytes"], delta=4096)
+
+        if os.geteuid() == 0:  # Lua does not ask Yama to let us in
+            check(*target.source)
+        check("-c", target.kernel_core())
