@@ -97,6 +97,18 @@ static struct stack describe(const struct plumber_target *target,
 	return stack;
 }
 
+/* The last thing that a detached thread does is to unmap its own stack. */
+static bool has_unmapped_itself(struct plumber_target *target, const struct thread *thread)
+{
+	/* syscall; xor %rdi,%rdi; mov $SYS_exit,%eax; syscall */
+	static const char then_exit[12] = "\x0f\x05\x48\x31\xff\xb8\x3c\0\0\0\x0f\x05";
+	uint8_t code[2 * sizeof(then_exit)];
+	const size_t size =
+		target_read(target, thread->registers.rip - sizeof(then_exit), code, sizeof(code));
+
+	return memmem(code, size, then_exit, sizeof(then_exit));
+}
+
 static struct plumber_error *add_thread(struct search *search, const struct thread *thread)
 {
 	struct descriptor descriptor;
@@ -104,6 +116,8 @@ static struct plumber_error *add_thread(struct search *search, const struct thre
 
 	if (read_descriptor(search->target, thread->registers.fs_base, &descriptor))
 		stack = describe(search->target, &descriptor);
+	else if (has_unmapped_itself(search->target, thread))
+		stack.descriptor = thread->registers.fs_base;
 	stack.thread = thread;
 	stack_default_to_main(search->target, &stack);
 	TRY(ranges_add(&search->running, stack.range));

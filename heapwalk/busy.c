@@ -204,6 +204,7 @@ static struct plumber_error *note_busy(struct busy *busy, const struct thread *t
 
 	/* What a thread crashed on inside malloc is damage, not work in progress. */
 	busy->unsettled |= evidence >= PROBABLY_INSIDE && !thread->crashed;
+	busy->at_work |= !thread->crashed;
 
 	TRY(vec_push(&busy->threads, thread->registers.fs_base));
 	TRY(note_words(&busy->in_flight, stack, size));
@@ -274,7 +275,8 @@ static struct plumber_error *survey_signal_frames(struct busy *busy, const struc
 struct plumber_error *busy_survey(struct busy *busy)
 {
 	/* Weak evidence that has outlasted its rounds of running on is stale. */
-	const enum evidence enough = busy->heap->could_run_on ? PROBABLY_INSIDE : PERHAPS_INSIDE;
+	const enum evidence enough =
+		busy->heap->could_run_on && !busy->impatient ? PROBABLY_INSIDE : PERHAPS_INSIDE;
 
 	vec_for_each(thread, &busy->heap->target->threads) {
 		const enum evidence evidence = weigh(busy, thread);

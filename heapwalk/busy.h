@@ -27,11 +27,13 @@ struct busy {
 				    enum evidence callers);
 	const void *context;
 	bool calls_deep; /* in mid-operation it calls parts of libc that have larger frames */
+	bool impatient;	 /* threads are not let run on until weak evidence has gone stale */
 
 	/* The survey sets these. */
 	u64_vec in_flight; /* the words that busy threads have in hand */
 	u64_vec threads;   /* the fs_base of each */
 	bool unsettled;	   /* one is in mid-operation, so what looks broken may not be */
+	bool at_work;	   /* one may be, and has not crashed */
 	bool saw_inconsistency;
 };
 

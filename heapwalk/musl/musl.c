@@ -9,6 +9,8 @@
 /* A static link scatters its functions. realloc() goes on longest after its last reference. */
 #define LARGEST_GAP (2 * KIB)
 #define MARGIN 1152
+/* Threads queue for one lock, so a busy program always has some inside. What they hold is known. */
+#define PATIENCE 4
 #define FREED_MARK 0xff /* in the second byte of a tag */
 
 static void musl_free(void *state)
@@ -33,7 +35,8 @@ static enum evidence weigh_wait(const void *context, const struct thread *thread
 	const struct user_regs_struct *call = &thread->registers;
 	const bool wakes = ((int)call->rsi & FUTEX_CMD_MASK) == FUTEX_WAKE;
 	const bool is_for_lock = thread_syscall(thread) == SYS_futex &&
-				 range_has(musl->module, call->rdi) && (wakes || (int)call->rdx < 0);
+				 range_has(musl->module, call->rdi) &&
+				 (wakes || (int)call->rdx < 0);
 
 	return is_for_lock ? callers : NOT_INSIDE;
 }
@@ -60,8 +63,10 @@ static struct plumber_error *detect(struct heap *heap)
 	*musl = (struct musl){ .heap = heap,
 			       .target = heap->target,
 			       .module = module->range,
-			       .busy = {
-				       .heap = heap, .weigh_wait = weigh_wait, .context = musl } };
+			       .busy = { .heap = heap,
+					 .impatient = true,
+					 .weigh_wait = weigh_wait,
+					 .context = musl } };
 	TRY(musl_find_context(musl));
 
 	bool found = musl->context;
@@ -82,7 +87,7 @@ static bool is_dormant(const void *state)
 
 static bool is_busy(const void *state, const struct thread *thread, unsigned round)
 {
-	return busy_thread(&((const struct musl *)state)->busy, thread, round);
+	return round < PATIENCE && busy_thread(&((const struct musl *)state)->busy, thread, round);
 }
 
 static bool has_first_thread(const struct plumber_target *target, const stack_vec *stacks)

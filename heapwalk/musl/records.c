@@ -54,12 +54,12 @@ static struct plumber_error *add_group(struct reading *reading, const struct rec
 
 	if (!record_is_sound(record)) {
 		reading->unsound++;
-		return musl_report_metadata(musl, group_record(musl, &group));
+		return group_report(musl, &group, group_record(musl, &group));
 	}
 	if (group.size_class < CLASS_COUNT && group.home != HOME_DONATED)
 		reading->slots_by_class[group.size_class] += group.slots;
 	musl->groups[musl->group_count++] = group;
-	return record->available & record->freed ? musl_report_metadata(musl, group.address) : NULL;
+	return record->available & record->freed ? group_report(musl, &group, group.address) : NULL;
 }
 
 static const struct area *area_at(struct reading *reading, uint64_t address)
@@ -183,8 +183,9 @@ struct plumber_error *musl_read_groups(struct musl *musl)
 	if (reading.unsound > 1 &&
 	    reading.unsound * UNSOUND_SHARE > reading.unsound + musl->group_count)
 		return musl_refuse("most of its records make no sense");
-	if (!reading.unsound && memcmp(reading.slots_by_class, reading.context.slots_by_class,
-				       sizeof(reading.slots_by_class)) != 0)
+	if (!reading.unsound && !musl->busy.at_work &&
+	    memcmp(reading.slots_by_class, reading.context.slots_by_class,
+		   sizeof(reading.slots_by_class)) != 0)
 		TRY(musl_report_metadata(musl, musl->context));
 	return musl->group_count ? sort_groups(musl) : NULL;
 }

@@ -11,9 +11,11 @@ static struct plumber_error *add_large_block(struct musl *musl, const struct gro
 	const uint64_t first = group->address + GROUP_HEADER;
 	const struct slot slot = { { first, group_range(group).end - TAG_SIZE }, 0, first };
 	struct framing frame = frame_find_large(musl, &slot);
+	const bool in_hand = group_in_hand(musl, group) || musl_in_hand(musl, group_range(group));
 
 	if (frame.state != FRAME_SOUND) {
-		TRY(frame_report(musl, frame, (struct range){ 0 }));
+		if (!in_hand || !musl->busy.at_work)
+			TRY(frame_report(musl, frame, (struct range){ 0 }));
 		frame.block = frame_at_most(frame, &slot);
 	}
 	TRY(vec_push(&musl->heap->cells.regions,
@@ -24,7 +26,6 @@ static struct plumber_error *add_large_block(struct musl *musl, const struct gro
 			     .tag = (uint32_t)musl->large_blocks.count,
 		     }));
 
-	const bool in_hand = group_in_hand(musl, group) || musl_in_hand(musl, group_range(group));
 	return vec_push(&musl->large_blocks,
 			(struct large_block){ frame.block.end, frame_kind(musl, frame, in_hand) });
 }
@@ -77,7 +78,7 @@ static struct plumber_error *add_outer_group(struct musl *musl, const struct gro
 	if (group->size_class != CLASS_LARGE)
 		return add_to_region(musl, group);
 	if (!has_its_header(musl, group))
-		TRY(musl_report_metadata(musl, group->address));
+		TRY(group_report(musl, group, group->address));
 	return add_large_block(musl, group);
 }
 
@@ -95,7 +96,7 @@ struct plumber_error *musl_add_regions(struct musl *musl)
 						    is_still_there(musl, &group);
 
 		if (!fits) {
-			TRY(musl_report_metadata(musl, group.address));
+			TRY(group_report(musl, &group, group.address));
 			continue;
 		}
 

@@ -117,6 +117,15 @@ static inline struct plumber_error *musl_report_metadata(struct musl *musl, uint
 		&musl->busy, (struct damage){ .address = address, .kind = DAMAGE_BAD_METADATA });
 }
 
+/* A group that a thread is working on is not damaged, and leaving it in doubt loses nothing. */
+static inline struct plumber_error *group_report(struct musl *musl, const struct group *group,
+						 uint64_t address)
+{
+	return musl->busy.at_work && group_in_hand(musl, group)
+		       ? NULL
+		       : musl_report_metadata(musl, address);
+}
+
 static inline struct plumber_error *musl_refuse(const char *reason)
 {
 	return error_new(ERROR_UNSUPPORTED_ALLOCATOR,

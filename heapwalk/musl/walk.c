@@ -64,7 +64,7 @@ static inline void note_traits(const struct musl *musl, uint32_t cell, struct ra
 }
 
 static struct plumber_error *add_damaged_block(struct musl *musl, const struct slot *slot,
-					       struct framing frame)
+					       struct framing frame, bool in_hand)
 {
 	struct walk *walk = &musl->walk;
 	const struct range culprit = walk->overrun;
@@ -73,19 +73,21 @@ static struct plumber_error *add_damaged_block(struct musl *musl, const struct s
 	if (frame.state == FRAME_OVERRUN)
 		walk->overrun = frame.block;
 	add_cell(musl, frame_at_most(frame, slot), CELL_UNSURE);
+	if (in_hand && musl->busy.at_work)
+		return NULL;
 	return frame_report(musl, frame, follows_culprit ? culprit : (struct range){ 0 });
 }
 
 static inline struct plumber_error *add_block(struct musl *musl, const struct slot *slot,
-					      bool in_hand)
+					      bool group_is_in_hand)
 {
 	const struct framing frame = frame_find(musl, slot);
+	const bool in_hand = group_is_in_hand || musl_in_hand(musl, slot->range);
 
 	if (unlikely(frame.state != FRAME_SOUND))
-		return add_damaged_block(musl, slot, frame);
+		return add_damaged_block(musl, slot, frame, in_hand);
 
-	const enum cell_kind kind =
-		frame_kind(musl, frame, in_hand || musl_in_hand(musl, slot->range));
+	const enum cell_kind kind = frame_kind(musl, frame, in_hand);
 	note_traits(musl, add_cell(musl, frame.block, kind), frame.block);
 	return NULL;
 }
@@ -119,7 +121,7 @@ static struct plumber_error *enter_group(struct musl *musl, const struct group *
 	walk->next_group++;
 	/* The slots that are left in the groups around it need room too. */
 	TRY(cells_prepare(&musl->heap->cells, walk->depth * GROUP_CELLS * WORD));
-	return intact ? NULL : musl_report_metadata(musl, group->address);
+	return intact ? NULL : group_report(musl, group, group->address);
 }
 
 /* Passes over the groups that claim to start before `address`, where none can. */
@@ -127,7 +129,7 @@ static struct plumber_error *reject_groups_before(struct musl *musl, uint64_t ad
 {
 	for (const struct group *group; (group = group_before(musl, address));
 	     musl->walk.next_group++)
-		TRY(musl_report_metadata(musl, group->address));
+		TRY(group_report(musl, group, group->address));
 	return NULL;
 }
 
