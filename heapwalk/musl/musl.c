@@ -131,14 +131,16 @@ static bool was_freed(const struct musl *musl, uint64_t block)
 }
 
 /* free() crashes on a free block before it changes anything, so only its argument tells. */
-static struct plumber_error *explain_crashes(struct musl *musl)
+static struct plumber_error *explain_crash(struct musl *musl, const struct user_regs_struct *r)
 {
-	vec_for_each(thread, &musl->target->threads)
-		if (thread->crashed && ranges_have(&musl->busy.code, thread->registers.rip) &&
-		    was_freed(musl, thread->registers.rdi))
-			TRY(damage_add(&musl->heap->damage,
-				       (struct damage){ .address = thread->registers.rdi,
-							.kind = DAMAGE_DOUBLE_FREE }));
+	const uint64_t places[] = { r->rdi, r->rbx, r->rbp, r->r12, r->r13,
+				    r->r14, r->r15, r->r8,  r->r9,  r->rsi };
+
+	for (size_t i = 0; i < ARRAY_SIZE(places); i++)
+		if (was_freed(musl, places[i]))
+			return damage_add(&musl->heap->damage,
+					  (struct damage){ .address = places[i],
+							   .kind = DAMAGE_DOUBLE_FREE });
 	return NULL;
 }
 
@@ -147,7 +149,9 @@ static struct plumber_error *finish(void *state)
 	struct musl *musl = state;
 
 	reserve_free(&musl->groups_memory);
-	TRY(explain_crashes(musl));
+	vec_for_each(thread, &musl->target->threads)
+		if (thread->crashed && ranges_have(&musl->busy.code, thread->registers.rip))
+			TRY(explain_crash(musl, &thread->registers));
 	return busy_warn(&musl->busy);
 }
 

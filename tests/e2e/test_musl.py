@@ -7,7 +7,6 @@ from pathlib import Path
 import cores
 import harness
 import libcs
-import test_hiding
 import test_roots
 from harness import LEAKED
 
@@ -150,7 +149,7 @@ class Threads(MuslCase):
         address = f"{target.block('held').address:x}"
         return harness.plumber("why", address, *target.source, status=0).stdout
 
-    @harness.needs_shared_libc  # the static ones have no symbols
+    @harness.needs_symbols
     def test_roots_are_named(self):
         self.assertIn("on_stack", self.why("stack"))
         self.assertIn("on_stack", self.why("stack", "thread"))
@@ -198,34 +197,26 @@ class Damage(MuslCase):
 
 
 @on_musl
-class RootsInMemory(test_roots.Memory):
-    pass
+class Roots(test_roots.RootCase):
+    """Those that depend on libc, beyond what test_roots.py asks of every allocator."""
 
+    test_below_the_red_zone = test_roots.Registers.test_below_the_red_zone_is_no_root
+    spinner = test_roots.Registers.spinner
+    check_move = test_roots.OtherStacks.check_move
+    check_library = test_roots.Libraries.check_library
 
-@on_musl
-class RootsInLibraries(test_roots.Libraries):
-    pass
+    @harness.needs_shared_libc
+    def test_libraries_loaded_at_the_start(self):
+        self.check_library("static", "library-data", at_start=True)
+        self.check_library("static", "library-bss", at_start=True)
+        self.check_library("tls", "library-tls", "thread", at_start=True)
 
+    def test_switch_that_keeps_the_frame_chain(self):
+        self.check_move("call")
 
-@on_musl
-class RootsInRegisters(test_roots.Registers):
-    pass
-
-
-@on_musl
-class OtherStacks(test_roots.OtherStacks):
     @unittest.skipIf(harness.LIBC_STATIC, "raise() may be linked so near malloc as to pass for it")
     def test_signal_stack(self):
-        super().test_signal_stack()
-
-
-@on_musl
-class DeadMemory(test_hiding.HidingCase):
-    def test_dead_frame(self):
-        self.check("dead-frame")
-
-    def test_stack_of_a_joined_thread(self):
-        self.check("joined-stack")
+        self.check_move("signal")
 
 
 @on_musl

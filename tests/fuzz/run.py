@@ -125,6 +125,12 @@ def core_seeds(directory):
                   for load in core.loads]
     yield "no-files-or-headers", as_bytes()
 
+    if shutil.which("musl-gcc"):
+        program = harness.build("musl.c", "-static", "-s", compiler="musl-gcc", libs=())
+        with cores.Dumpable(directory, "into-next-tag", program=program) as target:
+            core = without_text(Core(target.snapshot()))
+        yield "musl", as_bytes()
+
 
 def history_seeds(directory):
     for fixture in histories.FIXTURES.glob("*.json*"):
