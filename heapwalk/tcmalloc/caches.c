@@ -12,8 +12,6 @@
 #define TAIL_WORDS 8
 /* How far apart the static variables that point to caches may be. */
 #define ANCHOR_REACH 128
-/* A list has no size tags, so this kind is free to mean that all is well. */
-#define NO_DAMAGE DAMAGE_BAD_SIZE
 
 struct thread_cache {
 	struct cache_list lists[CLASS_LIMIT + TAIL_WORDS * WORD / sizeof(struct cache_list)];
@@ -67,6 +65,15 @@ static struct plumber_error *note_list(struct tcmalloc *tcmalloc, struct cached_
 	return list.head || list.length ? vec_push(&tcmalloc->cached, list) : NULL;
 }
 
+static struct plumber_error *note_cache(struct tcmalloc *tcmalloc, const struct thread_cache *cache)
+{
+	for (uint8_t i = 1; i < tcmalloc->layout.classes; i++)
+		TRY(note_list(tcmalloc, (struct cached_list){ .head = cache->lists[i].head,
+							      .length = cache->lists[i].length,
+							      .size_class = i }));
+	return NULL;
+}
+
 static struct plumber_error *note_candidates(struct cache_search *search, const void *words,
 					     size_t size)
 {
@@ -93,6 +100,7 @@ static struct plumber_error *survey_thread_caches(struct tcmalloc *tcmalloc)
 	CLEANUP(cache_search_free) struct cache_search search = { 0 };
 	uint8_t variables[2 * ANCHOR_REACH];
 	struct thread_cache cache;
+	size_t in_use = 0;
 
 	if (!tcmalloc->cache_anchor)
 		tcmalloc_find_caches(tcmalloc);
@@ -111,12 +119,13 @@ static struct plumber_error *survey_thread_caches(struct tcmalloc *tcmalloc)
 		TRY(note_candidates(&search, &cache, WORD));
 		TRY(note_candidates(&search, &cache.lists[tcmalloc->layout.class_room],
 				    TAIL_WORDS * WORD));
-		for (uint8_t i = 1; i < tcmalloc->layout.classes; i++)
-			TRY(note_list(tcmalloc,
-				      (struct cached_list){ .head = cache.lists[i].head,
-							    .length = cache.lists[i].length,
-							    .size_class = i }));
+
+		const size_t lists_before = tcmalloc->cached.count;
+		TRY(note_cache(tcmalloc, &cache));
+		in_use += tcmalloc->cached.count > lists_before;
 	}
+	/* Their stacks may have been reused since. */
+	tcmalloc->forked |= in_use > tcmalloc->target->threads.count;
 	return NULL;
 }
 
@@ -152,106 +161,4 @@ struct plumber_error *tcmalloc_survey_caches(struct tcmalloc *tcmalloc, const st
 	for (uint8_t i = 1; i < tcmalloc->layout.classes; i++)
 		TRY(survey_transfer_cache(tcmalloc, i));
 	return survey_thread_caches(tcmalloc);
-}
-
-/* The kind of the block of that size which starts there, or NULL if none does. */
-static uint8_t *kind_of_block(const struct tcmalloc *tcmalloc, uint64_t address, uint64_t size)
-{
-	const struct heap *heap = tcmalloc->slabs.heap;
-	struct cell cell;
-
-	if (!cells_find(&heap->cells, address, &cell) || cell.start != address ||
-	    !region_is_walked_by(heap, cell.region, tcmalloc) || cell_size(&cell) != size ||
-	    heap->cells.kinds[cell.number] > CELL_FREE)
-		return NULL;
-	return &heap->cells.kinds[cell.number];
-}
-
-typedef VEC(uint8_t *) kind_vec;
-
-/* Frees the blocks as far as the list makes sense, and says what is wrong with it, if anything. */
-static struct plumber_error *follow(const struct tcmalloc *tcmalloc, const struct cached_list *list,
-				    kind_vec *freed, struct damage *damage)
-{
-	const uint64_t size = tcmalloc->sizes[list->size_class];
-	uint64_t last = 0;
-
-	for (uint64_t block = list->head; block;
-	     last = block, block = heap_saved_pointer(tcmalloc->slabs.heap, block)) {
-		uint8_t *kind = kind_of_block(tcmalloc, block, size);
-
-		if (!kind) {
-			*damage = last ? damage_of_word(DAMAGE_BAD_FREE_LINK, last, block)
-				       : (struct damage){ .address = block,
-							  .kind = DAMAGE_BAD_METADATA };
-			return NULL;
-		}
-		if (*kind == CELL_FREE) {
-			*damage = (struct damage){ .address = block, .kind = DAMAGE_DOUBLE_FREE };
-			return NULL;
-		}
-		TRY(vec_push(freed, kind));
-		*kind = CELL_FREE;
-	}
-	/* Only pointers were saved, so a link that was overwritten with anything else ends it. */
-	if (last && freed->count < list->length)
-		*damage = (struct damage){ .address = last, .kind = DAMAGE_BAD_FREE_LINK };
-	else if (freed->count != list->length || (list->tail && list->tail != last))
-		*damage = (struct damage){ .address = list->head, .kind = DAMAGE_BAD_COUNT };
-	return NULL;
-}
-
-/* What was cut off a broken list is free, but cannot be told from any other block of its size. */
-static void doubt_class(struct tcmalloc *tcmalloc, uint8_t size_class)
-{
-	const struct slab_heap *slabs = &tcmalloc->slabs;
-	const struct cells *cells = &slabs->heap->cells;
-	struct cell first;
-
-	for (const struct slab *slab = slabs->slabs; slab < slabs->slabs + slabs->count; slab++)
-		if (slab->stride == tcmalloc->sizes[size_class] &&
-		    cells_find(cells, slab->range.start, &first))
-			slots_doubt(&(struct slots){ slab, cells->kinds + first.number, NULL });
-}
-
-static struct plumber_error *apply_list(struct tcmalloc *tcmalloc, const struct cached_list *list,
-					kind_vec *freed, bool *lost_some)
-{
-	struct damage damage = { .kind = NO_DAMAGE };
-
-	freed->count = 0;
-	TRY(follow(tcmalloc, list, freed, &damage));
-	if (damage.kind == NO_DAMAGE && !list->in_doubt)
-		return NULL;
-	vec_for_each(kind, freed)
-		**kind = CELL_UNSURE;
-	if (list->in_doubt)
-		return NULL;
-	tcmalloc->lists_broken++;
-	/* A thread that a fork caught between a list and its count is not there to be seen. */
-	if (tcmalloc->forked && !list->tail &&
-	    max_u64(freed->count, list->length) - min_u64(freed->count, list->length) <=
-		    tcmalloc->batch_lengths[list->size_class] &&
-	    damage.kind != DAMAGE_DOUBLE_FREE)
-		return NULL;
-	*lost_some |= freed->count < list->length && !tcmalloc->slabs.busy.unsettled;
-	return busy_report_damage(&tcmalloc->slabs.busy, damage);
-}
-
-struct plumber_error *tcmalloc_free_cached(struct tcmalloc *tcmalloc)
-{
-	AUTO_VEC kind_vec freed = { 0 };
-	bool lost_some[CLASS_LIMIT] = { 0 };
-
-	/* Those in doubt are last, lest they take the blocks of a list that is sound. */
-	for (int in_doubt = 0; in_doubt <= 1; in_doubt++)
-		vec_for_each(list, &tcmalloc->cached)
-			if (list->in_doubt == in_doubt)
-				TRY(apply_list(tcmalloc, list, &freed,
-					       &lost_some[list->size_class]));
-	tcmalloc->lists_followed += (uint32_t)tcmalloc->cached.count;
-	for (uint8_t i = 1; i < tcmalloc->layout.classes; i++)
-		if (lost_some[i])
-			doubt_class(tcmalloc, i);
-	return NULL;
 }

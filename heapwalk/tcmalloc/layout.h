@@ -17,7 +17,7 @@
 struct layout {
 	unsigned page_shift;
 	unsigned class_room; /* the length of each array by size class */
-	unsigned classes;    /* how many of those are in use, with class 0 */
+	uint8_t classes;     /* how many of those are in use, with class 0 */
 };
 
 /* The page map has two levels, which share a page number's bits. */
@@ -54,12 +54,13 @@ struct batch {
 
 /* What all threads share of one size class. */
 struct central_list {
-	_Alignas(CACHE_LINE) uint32_t lock;
+	uint32_t lock;
 	uint64_t size_class;
 	struct span_record full, partial;
 	uint64_t spans, free_objects;
 	struct batch batches[TRANSFER_SLOTS]; /* those past `batch_count` are stale */
 	uint32_t batch_count;
+	uint32_t limits_and_padding[15];
 };
 
 _Static_assert(sizeof(struct span_record) == 48 && sizeof(struct central_list) == 1216,

@@ -51,10 +51,10 @@ static bool is_list_head(const struct span_record *span)
 	       (span->next | span->previous) % WORD == 0;
 }
 
-static unsigned count_central_lists(struct tcmalloc *tcmalloc, uint64_t start)
+static uint8_t count_central_lists(struct tcmalloc *tcmalloc, uint64_t start)
 {
 	struct central_list list;
-	unsigned count = 0;
+	uint8_t count = 0;
 
 	while (count < CLASS_LIMIT &&
 	       target_read_all(tcmalloc->target, start + count * sizeof(list), &list,

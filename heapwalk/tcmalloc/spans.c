@@ -153,30 +153,43 @@ static struct plumber_error *tile(struct tiling *tiling, uint64_t record, uint64
 	return add_span(tiling, &span, record);
 }
 
+/* Starts at `*page`, which a span that began in an earlier leaf may have moved on. */
+static struct plumber_error *tile_leaf(struct tiling *tiling, uint64_t end, uint64_t *page)
+{
+	while (*page < end) {
+		const uint64_t record = entry_of(tiling, *page);
+
+		if (record)
+			TRY(tile(tiling, record, page));
+		else
+			++*page;
+	}
+	return NULL;
+}
+
 static struct plumber_error *tile_leaves(struct tiling *tiling)
 {
 	struct tcmalloc *tcmalloc = tiling->tcmalloc;
 	const unsigned bits = leaf_bits(&tcmalloc->layout);
 	const uint64_t leaves = ADDRESS_LIMIT >> tcmalloc->layout.page_shift >> bits;
-	CLEANUP(map_free) struct map seen = { 0 };
+	const uint64_t size = WORD << bits;
+	CLEANUP(map_free) struct map seen = { 0 }; /* lest forged leaves overlap */
 	uint64_t page = 0;
 
 	for (uint64_t i = 0; i < leaves && !target_overdue(tcmalloc->target); i++) {
-		const uint64_t leaf = tiling->root[i];
+		const struct range leaf = { tiling->root[i], tiling->root[i] + size };
+		const uint64_t stray_before = tiling->stray_bytes;
 
-		if (!leaf || !may_be_dynamic(tcmalloc, leaf, CACHE_LINE) ||
-		    map_get(&seen, leaf) != MAP_ABSENT)
+		if (!leaf.start || !may_be_dynamic(tcmalloc, leaf.start, CACHE_LINE) ||
+		    map_get(&seen, leaf.end / size) != MAP_ABSENT)
 			continue;
-		TRY(map_put(&seen, leaf, 0));
-		TRY(tcmalloc_own(tcmalloc, leaf, WORD << bits));
-		for (page = max_u64(page, i << bits); page < (i + 1) << bits;) {
-			const uint64_t record = entry_of(tiling, page);
-
-			if (record)
-				TRY(tile(tiling, record, &page));
-			else
-				page++;
-		}
+		TRY(map_put(&seen, leaf.end / size, 0));
+		page = max_u64(page, i << bits);
+		if (ranges_overlap_size(&tcmalloc->target->content.written, leaf))
+			TRY(tile_leaf(tiling, (i + 1) << bits, &page));
+		/* If it is no leaf at all, it may hold the program's pointers. */
+		if (tiling->stray_bytes == stray_before)
+			TRY(tcmalloc_own(tcmalloc, leaf.start, size));
 	}
 	return NULL;
 }

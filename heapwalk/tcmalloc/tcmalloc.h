@@ -1,8 +1,6 @@
 /*
  * gperftools' tcmalloc, read without symbols. docs/tcmalloc.md has the method.
- *
- *     page map --> span --> its free list        thread caches     transfer caches
- *     (spans.c)                                  (caches.c)
+ * A free block is on the list of its span, of a thread's cache, or of a batch between the two.
  */
 #pragma once
 
@@ -101,6 +99,8 @@ struct plumber_error *tcmalloc_settle(void *state, const struct slots *slots);
 /* caches.c */
 void tcmalloc_find_caches(struct tcmalloc *tcmalloc);
 struct plumber_error *tcmalloc_survey_caches(struct tcmalloc *tcmalloc, const stack_vec *stacks);
+
+/* cached.c */
 struct plumber_error *tcmalloc_free_cached(struct tcmalloc *tcmalloc);
 
 /* extension.c */

@@ -98,8 +98,8 @@ def compiled(name, definitions, cache):
 
     def compile_library(directory):
         run("g++", "-shared", "-fPIC", "-O1", "-s", "-w", "-fno-builtin", "-pthread", "-DNDEBUG",
-            "-DNO_TCMALLOC_SAMPLES", "-DNO_HEAP_CHECK", *definitions, "-I.", f"-I{headers}", *SOURCES.split(),
-            "-o", directory / "libtcmalloc_minimal.so", cwd=source)
+            "-DNO_TCMALLOC_SAMPLES", "-DNO_HEAP_CHECK", *definitions, "-I.", f"-I{headers}",
+            *SOURCES.split(), "-o", directory / "libtcmalloc_minimal.so", cwd=source)
 
     directory = cached(cache / f"tcmalloc-{name}", compile_library)
     return Setup("2.10", ldflags=linking(directory, "tcmalloc_minimal"))
