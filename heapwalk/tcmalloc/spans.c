@@ -106,8 +106,7 @@ static struct plumber_error *add_span(struct tiling *tiling, const struct span_r
 		slab.tally = span->handed_out;
 		slab.rest = CELL_INTERNAL;
 	} else if (span->location == IN_USE) {
-		const bool in_hand = tcmalloc_in_flight(tcmalloc, record) ||
-				     tcmalloc_in_flight(tcmalloc, span->first_page);
+		const bool in_hand = tcmalloc_span_in_hand(tcmalloc, record, span->first_page);
 
 		slab.stride = size;
 		slab.slots = 1;

@@ -1,17 +1,7 @@
 #include "heapwalk/tcmalloc/tcmalloc.h"
 
-#define LARGEST_GAP (24 * KIB)
-#define MARGIN KIB
 /* With fewer broken lists than this, even most of them, the cause may well be damage. */
 #define FEWEST_FOR_REFUSAL 16
-
-bool tcmalloc_in_flight(const struct tcmalloc *tcmalloc, uint64_t word)
-{
-	const u64_vec *words = &tcmalloc->slabs.busy.in_flight;
-	const size_t upto = vec_count_upto(words, word);
-
-	return word && upto && words->items[upto - 1] == word;
-}
 
 struct plumber_error *tcmalloc_own(struct tcmalloc *tcmalloc, uint64_t start, uint64_t size)
 {
@@ -42,11 +32,12 @@ static void tcmalloc_free(void *state)
 
 	slab_heap_free(&tcmalloc->slabs);
 	vec_free(&tcmalloc->cached);
+	vec_free(&tcmalloc->on_stacks);
 	map_free(&tcmalloc->other_vtables);
 	free(tcmalloc);
 }
 
-static bool is_library(const struct module *module)
+bool tcmalloc_is_library(const struct module *module)
 {
 	return starts_with(base_name(module->path), "libtcmalloc");
 }
@@ -64,33 +55,6 @@ static struct plumber_error *study(struct tcmalloc *tcmalloc)
 	return NULL;
 }
 
-/* Code refers to a table by its start. In all of a large one, chance would find references too. */
-static struct range around(uint64_t address)
-{
-	return (struct range){ address, address + sizeof(struct central_list) };
-}
-
-static struct plumber_error *find_code(struct tcmalloc *tcmalloc, const struct module *module)
-{
-	const struct tables *tables = &tcmalloc->tables;
-	const struct range globals[] = {
-		tables->size_map,
-		around(tables->central.start),
-		around(tables->page_heap.start),
-		around(tables->root),
-		around(tables->totals),
-	};
-	/* Until 2.17 the entry points have a section of their own, far from the rest. */
-	const struct code_clues clues = { .globals = globals,
-					  .global_count = ARRAY_SIZE(globals),
-					  .largest_gap = LARGEST_GAP,
-					  .margin = MARGIN,
-					  .scattered = true };
-
-	return busy_find_code(&tcmalloc->slabs.busy, module->range,
-			      is_library(module) ? NULL : &clues);
-}
-
 static struct plumber_error *detect_in(struct heap *heap, const struct module *module)
 {
 	struct tcmalloc candidate = { .target = heap->target };
@@ -99,7 +63,8 @@ static struct plumber_error *detect_in(struct heap *heap, const struct module *m
 		return NULL;
 	TRY(study(&candidate));
 	/* Of two libraries in one program, the first serves the calls of both. */
-	if (!candidate.located && !(is_library(module) && tcmalloc_is_untouched(&candidate)))
+	if (!candidate.located &&
+	    !(tcmalloc_is_library(module) && tcmalloc_is_untouched(&candidate)))
 		return NULL;
 
 	struct tcmalloc *tcmalloc = malloc(sizeof(*tcmalloc));
@@ -108,7 +73,7 @@ static struct plumber_error *detect_in(struct heap *heap, const struct module *m
 	*tcmalloc = candidate;
 	slab_heap_init(&tcmalloc->slabs, heap, tcmalloc_settle);
 	TRY(heap_adopt(heap, &tcmalloc_allocator, tcmalloc, module));
-	return find_code(tcmalloc, module);
+	return tcmalloc_find_code(tcmalloc, module);
 }
 
 static struct plumber_error *detect(struct heap *heap)
@@ -132,8 +97,7 @@ static struct plumber_error *survey(void *state, const stack_vec *stacks)
 		TRY(study(tcmalloc));
 	if (!tcmalloc->located)
 		return tcmalloc_is_untouched(tcmalloc) ? NULL : tcmalloc_refuse(tcmalloc, "tables");
-	TRY(busy_survey(&tcmalloc->slabs.busy));
-	vec_sort(&tcmalloc->slabs.busy.in_flight, compare_keys);
+	TRY(tcmalloc_survey_threads(tcmalloc, stacks));
 	TRY(ranges_add(&heap->owned, tcmalloc->tables.central));
 	TRY(ranges_add(&heap->owned, tcmalloc->tables.size_map));
 	TRY(ranges_add(&heap->owned, tcmalloc->tables.page_heap));

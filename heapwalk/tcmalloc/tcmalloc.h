@@ -37,6 +37,7 @@ struct tcmalloc {
 	uint64_t profiles[4];  /* static variables that lead to an address map */
 	size_t profile_count;
 
+	u64_vec on_stacks; /* what may be span records, in frames that tcmalloc may have called */
 	VEC(struct cached_list) cached;
 	bool forked; /* it has caches of threads that a fork left behind, perhaps in mid-operation
 		      */
@@ -111,10 +112,15 @@ bool trackers_is_debug_allocator(struct tcmalloc *tcmalloc);
 void trackers_find_profiles(struct tcmalloc *tcmalloc);
 struct plumber_error *trackers_survey(struct tcmalloc *tcmalloc);
 
-/* tcmalloc.c */
-
+/* threads.c */
+struct plumber_error *tcmalloc_find_code(struct tcmalloc *tcmalloc, const struct module *module);
+struct plumber_error *tcmalloc_survey_threads(struct tcmalloc *tcmalloc, const stack_vec *stacks);
 /* Whether a thread that was stopped inside the allocator has this word in hand. */
 bool tcmalloc_in_flight(const struct tcmalloc *tcmalloc, uint64_t word);
+bool tcmalloc_span_in_hand(const struct tcmalloc *tcmalloc, uint64_t record, uint64_t first_page);
+
+/* tcmalloc.c */
+bool tcmalloc_is_library(const struct module *module);
 struct plumber_error *tcmalloc_own(struct tcmalloc *tcmalloc, uint64_t start, uint64_t size);
 /* For a heap that has tcmalloc's tables, but breaks its rules too often for that to be damage. */
 struct plumber_error *tcmalloc_refuse(const struct tcmalloc *tcmalloc,

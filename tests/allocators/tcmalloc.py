@@ -64,7 +64,9 @@ def on_its_glibc(suite, library, cache):
 
 def static(linkage, cache):
     directory, version = debian(cache, "bookworm")
+    # malloc_trim would bring in glibc's malloc too. Its stand-in does nothing.
     return Setup(version, ldflags=[*linkage, "-s", "-Wl,--undefined=tc_malloc",
+                                   "-Wl,--defsym=malloc_trim=getpid",
                                    str(directory / "libtcmalloc_minimal.a"), "-lstdc++", "-lm"])
 
 
