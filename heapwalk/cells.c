@@ -9,6 +9,9 @@
 #define SMALLEST_BLOCK (3 * WORD)
 /* Up to here, size classes are as far apart as the alignment. */
 #define FINE_CLASS_LIMIT 128
+/* Then there are at least so many, though past the limit some may have been merged. */
+#define CLASSES_PER_DOUBLING 4
+#define REGULAR_CLASS_LIMIT KIB
 /* From here on, any allocator may hand out whole pages. */
 #define LARGE_BLOCK (64 * KIB)
 
@@ -192,8 +195,12 @@ struct capacity region_capacity(const struct region *region, uint64_t usable)
 
 	if (region->exact_sizes)
 		return (struct capacity){ usable, 0, 0 };
-	if (region->size_classes && usable > FINE_CLASS_LIMIT)
-		return (struct capacity){ usable, usable / 5, usable / 4 };
+	if (region->size_classes && usable > FINE_CLASS_LIMIT) {
+		const uint64_t step = bit_mask(highest_bit(usable - 1)) / CLASSES_PER_DOUBLING;
+
+		return (struct capacity){ usable, step - 1,
+					  usable > REGULAR_CLASS_LIMIT ? usable / 4 : step - 1 };
+	}
 	if (usable >= LARGE_BLOCK)
 		return (struct capacity){ usable, most + PAGE, most + PAGE };
 	if (usable <= SMALLEST_BLOCK && !region->size_classes)

@@ -6,6 +6,7 @@
 #define MOST_STRETCHES (1 << 17)
 /* Room for the stretches that regions cover only in part, and for the gaps between them. */
 #define ENTRIES_PER_STRETCH 2
+#define NEGLIGIBLE_SHARE 16
 
 /* Few pointers lead to a block that has a region to itself, however large it is. */
 static bool is_listed(const struct region *region)
@@ -43,9 +44,13 @@ struct plumber_error *directory_init(struct directory *directory, const region_v
 					 .shift = highest_bit(bytes / stretches | 1) + 1 };
 	TRY(reserve_whole(&directory->memory, budget, (directory->mask + 1) * sizeof(uint32_t)));
 	directory->entries = directory->memory.base;
-	for (uint32_t i = 0; i < regions->count; i++)
-		if (is_listed(&regions->items[i]))
-			enter(directory, i);
+	vec_for_each(region, regions) {
+		if (!is_listed(region))
+			continue;
+		enter(directory, (uint32_t)(region - regions->items));
+		if (range_size(region->range) > bytes - bytes / NEGLIGIBLE_SHARE)
+			directory->dominant = region;
+	}
 	return NULL;
 }
 

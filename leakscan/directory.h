@@ -6,6 +6,7 @@
 /* Equal stretches of the address space are folded onto the entries. */
 struct directory {
 	const struct region *regions;
+	const struct region *dominant; /* one that has nearly all the bytes, or NULL */
 	const uint32_t *entries;
 	uint64_t mask;
 	unsigned shift;
@@ -21,6 +22,8 @@ void directory_free(struct directory *directory);
 static inline const struct region *directory_guess(const struct directory *directory,
 						   uint64_t address)
 {
+	if (directory->dominant && range_has(directory->dominant->range, address))
+		return directory->dominant;
 	return &directory->regions[directory->entries[address >> directory->shift &
 						      directory->mask]];
 }

@@ -75,11 +75,11 @@ static inline struct link resolve_address(const struct cells *cells, const struc
 	return link_pack(address);
 }
 
-static inline struct link resolve_link(const struct cells *cells, const struct directory *directory,
-				       struct link sieved)
+/* `region` is a guess. Inlined, this would crowd the common case out of the registers. */
+COUNTS_BITS static struct link resolve_any(const struct cells *cells, const struct region *region,
+					   struct link sieved)
 {
 	const uint64_t address = link_bits(sieved) % ADDRESS_LIMIT;
-	const struct region *region = directory_guess(directory, address);
 
 	if (unlikely(!range_has(region->range, address)))
 		region = cells_region_from(cells, address) ?: cells->regions.items;
@@ -91,6 +91,19 @@ static inline struct link resolve_link(const struct cells *cells, const struct d
 		return link;
 	return link_is_to_cell(link) ? link_to_cell(link_cell(link), LINK_TAGGED, link_offset(link))
 				     : link_pack(0);
+}
+
+/* Most pointers are to the start of a block, in the region guessed. A tag puts one in none. */
+static inline struct link resolve_link(const struct cells *cells, const struct directory *directory,
+				       struct link sieved)
+{
+	const uint64_t address = link_bits(sieved);
+	const struct region *region = directory_guess(directory, address);
+
+	if (likely(range_has(region->range, address) && region_has_start(region, address)))
+		return link_to_cell(ranked_before(region->starts, region_granule(region, address)),
+				    LINK_START, 0);
+	return resolve_any(cells, region, sieved);
 }
 
 COUNTS_BITS static void resolve_links(const struct resolution *resolution, struct links links)
@@ -149,7 +162,8 @@ static void resolve_spans(void *context, size_t task, unsigned worker)
 
 	for (const struct span *span = first; span < first + count; span++) {
 		resolve_links(resolution, links_of_span(graph, span));
-		if (resolution->size_classes)
+		/* A frame has such words side by side by chance. */
+		if (resolution->size_classes && span->role != PLUMBER_ROOT_STACK)
 			ends_recognise(graph, span);
 		place_cells(graph, span);
 	}

@@ -131,12 +131,26 @@ static struct plumber_error *note_held(struct grouping *grouping, struct group *
 	return NULL;
 }
 
+/* How far the blocks that a group holds have been looked at. */
+struct examination {
+	uint64_t count, last_size;
+};
+
+/* Under size classes the first blocks are all alike, so a few more of other sizes are taken. */
+static bool is_worth_a_look(const struct examination *examination, uint64_t size)
+{
+	return examination->count < HELD_BLOCKS_EXAMINED ||
+	       (examination->count < 2 * (uint64_t)HELD_BLOCKS_EXAMINED &&
+		size != examination->last_size);
+}
+
 static struct plumber_error *add_up(struct grouping *grouping, const uint64_t *sizes,
 				    const uint32_t *becomes)
 {
 	const struct fold *fold = grouping->scan->fold;
 	struct group *list = grouping->groups->list.items;
-	AUTO_FREE uint8_t *examined = calloc(grouping->groups->list.count + 1, 1);
+	AUTO_FREE struct examination *examined =
+		calloc(grouping->groups->list.count + 1, sizeof(*examined));
 
 	if (!examined)
 		return error_no_memory();
@@ -147,8 +161,9 @@ static struct plumber_error *add_up(struct grouping *grouping, const uint64_t *s
 		group->public.blocks++;
 		group->public.bytes += sizes[node];
 		if (fold->heads[node] != node && group->held_type_count < HELD_TYPES &&
-		    examined[position] < HELD_BLOCKS_EXAMINED) {
-			examined[position]++;
+		    is_worth_a_look(&examined[position], sizes[node])) {
+			examined[position].count++;
+			examined[position].last_size = sizes[node];
 			TRY(note_held(grouping, group, node));
 		}
 	}

@@ -83,6 +83,8 @@ class Case(harness.TestCase):
 
 
 class Growth(Case):
+    @harness.any_allocator
+    @harness.needs_symbols
     def test_reachable_growth_is_named_from_any_two_sources(self):
         before = [self.save(self.report()), self.core()]
         growth = self.grow()

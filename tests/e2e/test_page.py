@@ -31,6 +31,8 @@ def tiles_of(heap_map):
 
 @harness.libc_independent
 class Sources(pages.PageCase):
+    @harness.any_allocator
+    @harness.needs_symbols
     def test_a_process_and_its_snapshot_give_the_figures_of_leaks(self):
         target = self.service("lost-sessions")
         leaks = self.report_of(target)
@@ -194,6 +196,13 @@ class HeapMap(pages.PageCase):
         addresses = [int(tile["address"], 16) for tile in tiles]
         self.assertEqual(addresses, sorted(set(addresses)))
         return heap_map, tiles
+
+    @harness.any_allocator
+    def test_the_map_agrees_with_the_account_and_names_the_call_that_trims(self):
+        target = self.service("fragmented")
+        allocators = harness.plumber("memory", *target.source, "--json").json()["allocators"]
+        self.assertEqual(self.map_of(target)[0]["trim_calls"],
+                         [each["trim_call"] for each in allocators if each["trim_call"]])
 
     def test_fragmentation_shows_as_tiles_that_are_mostly_free(self):
         _, tiles = self.map_of(self.service("fragmented"))
