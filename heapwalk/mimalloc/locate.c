@@ -17,6 +17,9 @@
 #define MARKED_CLASS 49
 #define MARKED_SIZE (80 * KIB)
 
+/* The most that any version's heap has before its queues. */
+#define BEFORE_QUEUES 1536
+
 #define CACHE_LINE 64
 
 struct search {
@@ -68,6 +71,12 @@ static bool are_queues(const struct mimalloc *mi, uint64_t marked, uint64_t queu
 	return true;
 }
 
+static void note_global(struct mimalloc *mi, struct range range)
+{
+	if (mi->global_count < GLOBAL_LIMIT)
+		mi->globals[mi->global_count++] = range;
+}
+
 static bool is_marked_size(const struct mimalloc *mi, uint64_t address, uint64_t word)
 {
 	return word == MARKED_SIZE;
@@ -77,7 +86,10 @@ static bool is_marked_size(const struct mimalloc *mi, uint64_t address, uint64_t
 static bool note_queues(struct mimalloc *mi, uint64_t marked, uint64_t word)
 {
 	for (uint64_t size = QUEUE_SIZE_2; size <= LARGEST_QUEUE; size += WORD)
-		mi->has_queues |= are_queues(mi, marked, size);
+		if (are_queues(mi, marked, size))
+			note_global(mi,
+				    (struct range){ marked - MARKED_CLASS * size - BEFORE_QUEUES,
+						    marked });
 	if (!are_queues(mi, marked, QUEUE_SIZE_2))
 		return false;
 
@@ -102,7 +114,7 @@ static bool note_page_map(struct mimalloc *mi, uint64_t address, uint64_t word)
 {
 	if (!mim_page_map_is_at(mi, word))
 		return false;
-	mi->page_map_variable = address;
+	note_global(mi, (struct range){ address, address + WORD });
 	mi->page_map = word;
 	return true;
 }
@@ -117,7 +129,7 @@ bool mim_locate(struct mimalloc *mi, const struct module *module)
 	    range_size(mi->data) < SMALLEST_DATA)
 		return false;
 	return search_data(&(struct search){ mi, is_marked_size, note_queues }) ||
-	       (mi->has_queues &&
+	       (mi->global_count &&
 		search_data(&(struct search){ mi, is_mapped_page, note_page_map }));
 }
 

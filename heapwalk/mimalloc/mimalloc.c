@@ -43,13 +43,10 @@ static struct plumber_error *find_code(struct mimalloc *mi, const struct module 
 	if (starts_with(base_name(module->path), "libmimalloc"))
 		return busy_find_code(&mi->slabs.busy, module->range, NULL);
 
-	const struct range globals[] = {
-		mi->main_heap
-			? (struct range){ mi->main_heap, mi->main_heap + mi->heap_layout->size }
-			: (struct range){ mi->page_map_variable, mi->page_map_variable + WORD },
-	};
-	const struct code_clues clues = { globals, ARRAY_SIZE(globals), .largest_gap = 64 * KIB,
-					  .margin = 32 * KIB };
+	const struct code_clues clues = { .globals = mi->globals,
+					  .global_count = mi->global_count,
+					  .largest_gap = 64 * KIB,
+					  .margin = 24 * KIB };
 	return busy_find_code(&mi->slabs.busy, module->range, &clues);
 }
 

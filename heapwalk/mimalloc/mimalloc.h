@@ -41,6 +41,8 @@ static inline bool trial_is_over(struct trial trial)
 	return trial.fit + trial.misfit >= 64;
 }
 
+#define GLOBAL_LIMIT 8
+
 struct mimalloc {
 	struct slab_heap slabs;
 	struct heap *heap;
@@ -51,10 +53,13 @@ struct mimalloc {
 
 	/* One or the other is known, by version. */
 	uint64_t main_heap;
-	uint64_t page_map_variable, page_map;
+	uint64_t page_map;
+
+	/* Those of its globals that are known, by which its code is found. */
+	struct range globals[GLOBAL_LIMIT];
+	size_t global_count;
 
 	const struct heap_layout *heap_layout;
-	bool has_queues;      /* its data has a heap of some version */
 	uint64_t arena_table; /* version 2's; 0 if it has no arena */
 
 	VEC(struct page_lists) lists;
