@@ -198,7 +198,8 @@ static void visited(void)
 /* libc's own calls go to its own malloc, unless mimalloc has replaced that. */
 static void crossing(void)
 {
-	extern void *__libc_malloc(size_t size); /* NOLINT(bugprone-reserved-identifier) */
+	/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+	extern void *__libc_malloc(size_t size);
 	void **ours = alloc_kept(SMALL), **lost = alloc_lost(SMALL);
 	void **theirs = memset(__libc_malloc(SMALL), 0, SMALL);
 
