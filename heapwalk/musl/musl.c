@@ -130,17 +130,17 @@ static bool was_freed(const struct musl *musl, uint64_t block)
 	       peek(musl->heap, block - TAG_SIZE + 1, &mark, sizeof(mark)) && mark == FREED_MARK;
 }
 
-/* free() crashes on a free block before it changes anything, so only its argument tells. */
-static struct plumber_error *explain_crash(struct musl *musl, const struct user_regs_struct *r)
+/*
+ * free() crashes on a free block before it changes anything, so only its argument tells. It may
+ * have turned that into the address of the group, which by a cleared tag is just before the block.
+ */
+static struct plumber_error *explain_crash(struct musl *musl, uint64_t argument)
 {
-	const uint64_t places[] = { r->rdi, r->rbx, r->rbp, r->r12, r->r13,
-				    r->r14, r->r15, r->r8,  r->r9,  r->rsi };
-
-	for (size_t i = 0; i < ARRAY_SIZE(places); i++)
-		if (was_freed(musl, places[i]))
-			return damage_add(&musl->heap->damage,
-					  (struct damage){ .address = places[i],
-							   .kind = DAMAGE_DOUBLE_FREE });
+	for (uint64_t block = argument; block - argument <= GROUP_HEADER; block += GROUP_HEADER)
+		if (was_freed(musl, block))
+			return damage_add(
+				&musl->heap->damage,
+				(struct damage){ .address = block, .kind = DAMAGE_DOUBLE_FREE });
 	return NULL;
 }
 
@@ -150,8 +150,8 @@ static struct plumber_error *finish(void *state)
 
 	reserve_free(&musl->groups_memory);
 	vec_for_each(thread, &musl->target->threads)
-		if (thread->crashed && ranges_have(&musl->busy.code, thread->registers.rip))
-			TRY(explain_crash(musl, &thread->registers));
+		if (thread->crashed && busy_has_thread(&musl->busy, thread->registers.fs_base))
+			TRY(explain_crash(musl, thread->registers.rdi));
 	return busy_warn(&musl->busy);
 }
 

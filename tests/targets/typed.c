@@ -5,6 +5,8 @@
 
 #define NEW(name, size) truth_alloc(name, size, TRUTH_REACHED)
 
+#define GLIBC_FILE_SIZE 216 /* musl does not say what a FILE is */
+
 struct route {
 	struct route *next;
 	char *name;
@@ -122,7 +124,7 @@ static void leak(void)
 	struct ticket *ticket = truth_alloc("ticket", sizeof(*ticket), TRUTH_LEAKED);
 	struct user *user = truth_alloc("user", sizeof(*user), TRUTH_LEAKED);
 
-	truth_alloc("blank", sizeof(FILE), TRUTH_LEAKED);
+	truth_alloc("blank", GLIBC_FILE_SIZE, TRUTH_LEAKED);
 	ticket->holder = ticket->note = (char *)config;
 	memcpy(&ticket->row, &ticket->note, sizeof(ticket->note)); /* as if the block were reused */
 	user->name = user->password = user->shell = (char *)config;
