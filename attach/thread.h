@@ -8,7 +8,7 @@
 
 /* The XSAVE area through the AVX-512 registers. What follows is no place for a pointer. */
 #define VECTOR_STATE_LIMIT 2696
-#define STACK_TIP_WORDS 16
+#define STACK_TIP_WORDS 32
 #define RED_ZONE 128
 
 struct thread {

@@ -14,6 +14,8 @@
 #define REFERENCE_SIZE 5 /* a ModRM byte and a displacement */
 /* memcpy and the lock functions push at most two words. */
 #define LEAF_FRAME_WORDS 3
+/* Only the vDSO and its wrapper push more than this. */
+#define USUAL_FRAME_WORDS 16
 #define IN_FLIGHT_STACK_WORDS 128
 /* How much stack a signal handler may have used, for its frame still to be found. */
 #define HANDLER_DEPTH (4 * PAGE)
@@ -130,17 +132,21 @@ struct plumber_error *busy_find_code(struct busy *busy, struct range module,
 			TRY(ranges_add(&busy->reach, other->range));
 	vec_for_each(mapping, &target->mappings) {
 		if (mapping->range.start == target_auxv(target, AT_SYSINFO_EHDR))
-			TRY(ranges_add(&busy->reach, mapping->range));
+			busy->vdso = mapping->range;
 		if (!clues && (mapping->flags & MAPPING_EXECUTE))
 			TRY(ranges_add(&busy->code, range_overlap(mapping->range, module)));
 	}
+	TRY(ranges_add(&busy->reach, busy->vdso));
 	ranges_normalise(&busy->reach);
 	return clues ? search_module(busy, module, clues) : NULL;
 }
 
 static enum evidence weigh_callers(const struct busy *busy, const struct thread *thread)
 {
-	for (size_t i = 0; i < STACK_TIP_WORDS; i++)
+	const bool reads_clock = range_has(busy->vdso, thread->registers.rip) ||
+				 thread_syscall(thread) == SYS_clock_gettime;
+
+	for (size_t i = 0; i < (reads_clock ? STACK_TIP_WORDS : USUAL_FRAME_WORDS); i++)
 		if (ranges_have(&busy->code, thread->stack_tip[i]))
 			return i < LEAF_FRAME_WORDS || busy->calls_deep ? PROBABLY_INSIDE
 									: PERHAPS_INSIDE;

@@ -19,6 +19,7 @@ struct busy {
 	struct heap *heap;
 	range_vec code;	 /* the allocator's; empty if it could not be found */
 	range_vec reach; /* all that may run on its behalf: its module, libc and the vDSO */
+	struct range vdso;
 	/*
 	 * For a thread in a system call that maps no memory: whether it waits for the allocator's
 	 * lock, given what its stack says. Without this, any wait for a mutex is as its stack says.
