@@ -158,8 +158,8 @@ class Memory(Case):
         target.send("arena.4096.purge")
         after = self.account(target)
         self.assertAlmostEqual(before["trimmable"], 32 * MIB, delta=3 * MIB)
-        self.assertAlmostEqual(before["memory"]["rss"] - after["memory"]["rss"], before["trimmable"],
-                               delta=MIB)
+        self.assertAlmostEqual(before["memory"]["rss"] - after["memory"]["rss"],
+                               before["trimmable"], delta=MIB)
         self.assertLess(after["trimmable"], MIB)
         self.assertLess(after["memory"]["anonymous"], MIB)
 
