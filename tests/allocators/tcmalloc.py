@@ -7,7 +7,8 @@ from allocators import Build, Setup
 from libcs import Debian, Libc, cached, conda_create, run
 
 # For a build whose layout another has been tested with in full.
-QUICK = ("test_property.Live", "test_tcmalloc.Heap")
+QUICK = ("test_property.Live.test_process", "test_tcmalloc.Heap")
+FULL = (*QUICK, "test_tcmalloc.Options")
 SOURCES = """tcmalloc.cc common.cc internal_logging.cc system-alloc.cc memfs_malloc.cc span.cc
     central_freelist.cc page_heap.cc sampler.cc stack_trace_table.cc static_vars.cc symbolize.cc
     thread_cache.cc malloc_hook.cc malloc_extension.cc maybe_threads.cc base/spinlock.cc
@@ -66,7 +67,7 @@ def static(linkage, cache):
     directory, version = debian(cache, "bookworm")
     # malloc_trim would bring in glibc's malloc too. Its stand-in does nothing.
     return Setup(version, ldflags=[*linkage, "-s", "-Wl,--undefined=tc_malloc",
-                                   "-Wl,--defsym=malloc_trim=getpid",
+                                   "-Wl,--wrap=malloc_trim,--defsym=__wrap_malloc_trim=getpid",
                                    str(directory / "libtcmalloc_minimal.a"), "-lstdc++", "-lm"])
 
 
@@ -117,8 +118,8 @@ def build(name, fetch, *arguments, patterns=()):
 
 BUILDS = [
     build("bookworm-preloaded", preloaded, debian, "bookworm", "tcmalloc_minimal"),
-    build("bookworm-full", linked, debian, "bookworm", "tcmalloc"),
-    build("bookworm-archive", static, []),
+    build("bookworm-full", linked, debian, "bookworm", "tcmalloc", patterns=FULL),
+    build("bookworm-archive", static, [], patterns=(*QUICK, "test_busy", "test_tcmalloc.Cores")),
     build("bookworm-static", static, ["-static-pie"], patterns=QUICK),
     build("bookworm-beside", beside_glibc, patterns=["test_tcmalloc.BesideGlibc"]),
     tuned("32k-pages", "-DTCMALLOC_PAGE_SIZE_SHIFT=15"),
@@ -130,5 +131,6 @@ BUILDS = [
     build("conda-2.7", linked, conda, "2.7", "tcmalloc_minimal", patterns=QUICK),
     build("conda-2.9.1", linked, conda, "2.9.1", "tcmalloc", patterns=QUICK),
     build("conda-2.17.2", linked, conda, "2.17.2", "tcmalloc_minimal", patterns=QUICK),
-    build("conda-2.18.1-full", linked, conda, "2.18.1", "tcmalloc"),
+    build("conda-2.18.1-full", linked, conda, "2.18.1", "tcmalloc",
+          patterns=(*FULL, "test_busy.Running")),
 ]
