@@ -1,6 +1,7 @@
 /* musl's malloc, read without symbols. It has no caches: its records say which slots are free. */
 #include "heapwalk/musl/musl.h"
 
+#include <elf.h>
 #include <linux/futex.h>
 #include <sys/syscall.h>
 
@@ -11,7 +12,8 @@
 #define MARGIN 1152
 /* Threads queue for one lock, so a busy program always has some inside. What they hold is known. */
 #define PATIENCE 4
-#define FREED_MARK 0xff /* in the second byte of a tag */
+#define LOADERS_GROUPS 4096 /* at most, if nothing else allocates from musl */
+#define FREED_MARK 0xff	    /* in the second byte of a tag */
 
 static void musl_free(void *state)
 {
@@ -144,6 +146,35 @@ static struct plumber_error *explain_crash(struct musl *musl, uint64_t argument)
 	return NULL;
 }
 
+/* It lists modules from libc to the program, and the loader describes both in its own bss. */
+static bool is_constructor_queue(const struct musl *musl, const struct cell *cell)
+{
+	const uint64_t size = cell_size(cell);
+
+	return size > 4 * WORD && size % WORD == 0 &&
+	       range_has(musl->module, heap_saved_pointer(musl->heap, cell->start)) &&
+	       range_has(musl->module, heap_saved_pointer(musl->heap, cell->start + size - WORD));
+}
+
+/* If the program has replaced malloc, the loader drops this one block without freeing it. */
+static void excuse_constructor_queue(const struct musl *musl)
+{
+	struct cells *cells = &musl->heap->cells;
+
+	if (musl->heap->walkers.count == 1 || !target_auxv(musl->target, AT_BASE) ||
+	    musl->group_count > LOADERS_GROUPS)
+		return;
+	vec_for_each(region, &cells->regions) {
+		if (!region_is_walked_by(musl->heap, region, musl))
+			continue;
+		for (struct cell cell = cells_get(cells, region->first_cell);
+		     cell.number < region->last_cell; cell_advance(&cell))
+			if (cells->kinds[cell.number] == CELL_USED &&
+			    is_constructor_queue(musl, &cell))
+				cells->kinds[cell.number] = CELL_FOREIGN;
+	}
+}
+
 static struct plumber_error *finish(void *state)
 {
 	struct musl *musl = state;
@@ -152,6 +183,7 @@ static struct plumber_error *finish(void *state)
 	vec_for_each(thread, &musl->target->threads)
 		if (thread->crashed && busy_has_thread(&musl->busy, thread->registers.fs_base))
 			TRY(explain_crash(musl, thread->registers.rdi));
+	excuse_constructor_queue(musl);
 	return busy_warn(&musl->busy);
 }
 

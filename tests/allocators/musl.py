@@ -12,7 +12,8 @@ LINKAGES = {
     "static": ["-static", "-s", "-Wl,-Ttext-segment=0x7f000000"],
     "static-pie": ["-static-pie", "-s"],
 }
-FEW = ("test_musl.(Blocks|Threads|Damage)", "test_hiding.InDeadMemory", "test_property.Live.test_process")
+FEW = ("test_musl.(Blocks|Threads|Damage)", "test_hiding.InDeadMemory",
+       "test_property.Live.test_process")
 
 SPECS = """\
 %rename cpp_options old_cpp_options

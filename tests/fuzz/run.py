@@ -130,8 +130,8 @@ def core_seeds(directory):
     yield "no-files-or-headers", as_bytes()
 
     if shutil.which("musl-gcc"):
-        program = harness.build("musl.c", "-static", "-s", compiler="musl-gcc", libs=())
-        with cores.Dumpable(directory, "into-next-tag", program=program) as target:
+        program = harness.build("hiding.c", "-static", "-s", compiler="musl-gcc", libs=())
+        with cores.Dumpable(directory, "cycles", program=program) as target:
             core = without_text(Core(target.snapshot()))
         yield "musl", as_bytes()
 
