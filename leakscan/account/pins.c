@@ -186,7 +186,7 @@ bool account_next_allocator(const arena_account_vec *arenas, struct allocator_ac
 {
 	const struct arena_account *first = account->end ?: arenas->items;
 
-	if (!arenas->count || first > vec_last(arenas))
+	if (!first || first == arenas->items + arenas->count)
 		return false;
 	*account = (struct allocator_account){ .first = first, .end = first };
 	do

@@ -8,6 +8,9 @@
 /* Mapped afresh, where the runtime's stale pointers do not lead. */
 #define BLOCK_SIZE (40 << 20)
 
+void hold_at(void **place);
+void serve(void);
+
 static NOINLINE void *make_blocks(void)
 {
 	truth_block("lost", malloc(BLOCK_SIZE), TRUTH_LEAKED);
@@ -25,6 +28,9 @@ void serve(void)
 }
 
 #if defined(JVM)
+int64_t Java_Holder_hold(void);
+void Java_Holder_serve(void);
+
 int64_t Java_Holder_hold(void)
 {
 	return (int64_t)make_blocks();
@@ -37,6 +43,7 @@ void Java_Holder_serve(void)
 #elif defined(NODE)
 int napi_create_bigint_uint64(void *env, uint64_t value, void **result);
 int napi_set_named_property(void *env, void *object, const char *name, void *value);
+void *napi_register_module_v1(void *env, void *exports);
 
 void *napi_register_module_v1(void *env, void *exports)
 {
