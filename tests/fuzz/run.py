@@ -7,7 +7,6 @@ fuzzer, in that fuzzer's directory.
 
 import argparse
 import bz2
-import ctypes.util
 import gzip
 import json
 import lzma
@@ -37,10 +36,10 @@ READ, WRITE, EXECUTE, FILE, MAIN_STACK = 1, 2, 4, 16, 64
 ENTRY = struct.Struct("<QQ")
 
 
-def take_snapshot(directory, scene, **env):
+def take_snapshot(directory, scene):
     """A snapshot to edit, of a process whose heap has no padding."""
     with cores.Dumpable(directory, *scene.split(), program=harness.build("fuzz_seed.c"),
-                        env={"MALLOC_TOP_PAD_": "0", **env}) as target:
+                        env={"MALLOC_TOP_PAD_": "0"}) as target:
         return Core(target.snapshot())
 
 
@@ -50,10 +49,10 @@ def words_of(core, load, limit):
             for index, (word,) in enumerate(struct.iter_unpack("<Q", data)) if word]
 
 
-def heap_seed(core, library=b"/libc"):
-    """The entries of tests/fuzz/heap.c for a library, the program's data and anonymous memory."""
+def heap_seed(core):
+    """The entries of tests/fuzz/heap.c for libc, the program's data and anonymous memory."""
     threads, files = core.threads(), core.files()
-    libc = [file for file in files if library in file.path]
+    libc = [file for file in files if b"/libc" in file.path]
     entries = []
     for load in sorted(core.loads, key=lambda load: load.address):
         file = next((file for file in files if file.start <= load.address < file.end), None)
@@ -80,9 +79,6 @@ def heap_seeds(directory):
         seed = heap_seed(take_snapshot(directory, scene))
         for command, locates in (("leaks", False), ("check", True)):
             yield "-".join([command, *scene.split()]), seed + ENTRY.pack(KIND_OPTIONS | locates, 0)
-    if tcmalloc := ctypes.util.find_library("tcmalloc_minimal"):
-        core = take_snapshot(directory, "exited-thread", LD_PRELOAD=tcmalloc)
-        yield "tcmalloc", heap_seed(core, b"/libtcmalloc")
 
 
 def without_text(core):
