@@ -229,7 +229,7 @@ struct noun {
 
 static struct noun noun_for(const struct type *type)
 {
-	const uint64_t power = bit_mask(highest_bit(type->shape.size));
+	const uint64_t power = bit_mask(highest_bit(type->shape.size | 1)); /* it can be 0 */
 	struct noun noun;
 
 	if (shape_is_buffer(&type->shape) && (type->sizes_vary || !type->shape.layout))
