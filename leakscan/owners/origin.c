@@ -202,7 +202,7 @@ static char *name_tls(const struct plumber_scan *scan, const struct origin_site 
 static char *name_static(const struct origin_site *site, const char *variable)
 {
 	if (variable || !site->module)
-		return variable ? strndup(variable, strcspn(variable, "@")) : strdup("static data");
+		return strdup(variable ?: "static data");
 	return text_of("%s+%#" PRIx64 "%s%s", base_name(site->module->path),
 		       site->start - site->module->bias, site->section ? " in " : "",
 		       site->section ?: "");
@@ -216,6 +216,12 @@ static char *name_mapping(const struct plumber_scan *scan, uint64_t address)
 					 : strdup("anonymous mapping");
 }
 
+/* A version such as @@GLIBC_2.17 would give one owner another name after an upgrade. */
+static char *plain_name(const char *symbol)
+{
+	return symbol_demangle(symbol) ?: strndup(symbol, strcspn(symbol, "@"));
+}
+
 struct plumber_error *origin_describe(struct plumber_scan *scan, struct origin origin,
 				      struct origin_name *name)
 {
@@ -224,8 +230,7 @@ struct plumber_error *origin_describe(struct plumber_scan *scan, struct origin o
 	*name = (struct origin_name){ 0 };
 	TRY(origin_locate(scan, origin, &site));
 
-	AUTO_FREE char *demangled = site.symbol ? symbol_demangle(site.symbol) : NULL;
-	const char *symbol = demangled ?: site.symbol;
+	AUTO_FREE char *symbol = site.symbol ? plain_name(site.symbol) : NULL;
 	const struct thread *thread =
 		site.thread ? scan->stacks.items[site.thread - 1].thread : NULL;
 

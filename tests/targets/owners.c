@@ -99,6 +99,9 @@ static NOINLINE void parse_request(struct node *request)
 	truth_park();
 }
 
+/* As libc's own functions are spelt in its debug file. */
+static void handle_request(void) __asm__("\"handle_request@@SHOP_1\"");
+
 static NOINLINE void handle_request(void)
 {
 	fill_tls();
