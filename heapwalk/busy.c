@@ -194,11 +194,12 @@ bool busy_thread(const struct busy *busy, const struct thread *thread, unsigned 
 	return round < patience[weigh(busy, thread)];
 }
 
-static struct plumber_error *note_words(u64_vec *words, const void *bytes, size_t size)
+static struct plumber_error *note_suspect(struct busy *busy, const struct thread *thread,
+					  bool inside)
 {
-	for (size_t at = 0; at + WORD <= size; at += WORD)
-		TRY(vec_push(words, load_u64((const char *)bytes + at)));
-	return NULL;
+	return busy->wary ? suspects_consider(&busy->suspects, busy->heap->target, &busy->code,
+					      thread, inside)
+			  : NULL;
 }
 
 static struct plumber_error *note_busy(struct busy *busy, const struct thread *thread,
@@ -213,9 +214,9 @@ static struct plumber_error *note_busy(struct busy *busy, const struct thread *t
 	busy->at_work |= !thread->crashed;
 
 	TRY(vec_push(&busy->threads, thread->registers.fs_base));
-	TRY(note_words(&busy->in_flight, stack, size));
-	TRY(note_words(&busy->in_flight, &thread->registers, sizeof(thread->registers)));
-	return note_words(&busy->in_flight, thread->vector_state, thread->vector_size);
+	TRY(keys_append(&busy->in_flight, stack, size));
+	TRY(keys_append(&busy->in_flight, &thread->registers, sizeof(thread->registers)));
+	return keys_append(&busy->in_flight, thread->vector_state, thread->vector_size);
 }
 
 /* A frame names its signal only under SA_SIGINFO, so this goes by the registers. */
@@ -246,11 +247,14 @@ static struct plumber_error *survey_interrupted(struct busy *busy, uint64_t fs_b
 		    sizeof(thread.stack_tip));
 
 	const enum evidence evidence = weigh(busy, &thread);
-	if (evidence < PROBABLY_INSIDE)
-		return NULL;
 	thread.vector_size = (uint32_t)target_read(busy->heap->target, (uintptr_t)context->fpregs,
 						   thread.vector_state, sizeof(*context->fpregs));
-	TRY(note_words(&busy->in_flight, saved, sizeof(context->gregs)));
+	TRY(note_suspect(busy, &thread, evidence >= PROBABLY_INSIDE));
+	if (busy->wary)
+		TRY(keys_append(&busy->suspects.words, saved, sizeof(context->gregs)));
+	if (evidence < PROBABLY_INSIDE)
+		return NULL;
+	TRY(keys_append(&busy->in_flight, saved, sizeof(context->gregs)));
 	return note_busy(busy, &thread, evidence);
 }
 
@@ -289,9 +293,13 @@ struct plumber_error *busy_survey(struct busy *busy)
 
 		if (evidence >= enough)
 			TRY(note_busy(busy, thread, evidence));
-		if (!target_overdue(busy->heap->target))
-			TRY(survey_signal_frames(busy, thread));
+		if (target_overdue(busy->heap->target))
+			continue;
+		TRY(note_suspect(busy, thread, evidence >= enough));
+		TRY(survey_signal_frames(busy, thread));
 	}
+	vec_sort(&busy->in_flight, compare_keys);
+	suspects_sort(&busy->suspects);
 	return NULL;
 }
 
@@ -308,13 +316,34 @@ struct plumber_error *busy_report_damage(struct busy *busy, struct damage damage
 	busy->saw_inconsistency = true;
 	if (busy->unsettled || busy->heap->target->content.lost.count)
 		return NULL;
-	return damage_add(&busy->heap->damage, damage);
+	return damage_add(busy->suspects.threads.count ? &busy->withheld : &busy->heap->damage,
+			  damage);
 }
 
-struct plumber_error *busy_warn(const struct busy *busy)
+/* What looks broken is damage, unless a suspect turns out to be in mid-operation after all. */
+static struct plumber_error *try_suspects(struct busy *busy)
+{
+	vec_for_each(thread, &busy->heap->target->threads) {
+		const uint64_t descriptor = thread->registers.fs_base;
+
+		if (thread->crashed || !suspects_include(&busy->suspects, descriptor) ||
+		    (busy_has_thread(busy, descriptor) && !busy->at_work))
+			continue;
+		TRY(suspect_convict(busy->heap, &busy->code, thread, &busy->unsettled));
+		if (busy->unsettled)
+			return vec_push(&busy->threads, descriptor);
+	}
+	vec_for_each(damage, &busy->withheld)
+		TRY(damage_add(&busy->heap->damage, *damage));
+	return NULL;
+}
+
+struct plumber_error *busy_warn(struct busy *busy)
 {
 	const struct heap *heap = busy->heap;
 
+	if (busy->withheld.count)
+		TRY(try_suspects(busy));
 	/* After a crash on damage, heap_damaged says all that this would. */
 	if (!busy->threads.count || heap->damage.count)
 		return NULL;
@@ -337,4 +366,6 @@ void busy_free(struct busy *busy)
 	vec_free(&busy->reach);
 	vec_free(&busy->in_flight);
 	vec_free(&busy->threads);
+	suspects_free(&busy->suspects);
+	vec_free(&busy->withheld);
 }

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "heapwalk/heap.h"
+#include "heapwalk/suspects.h"
 
 /* A return address on the stack may be stale, and the deeper it lies the likelier that is. */
 enum evidence {
@@ -29,13 +29,16 @@ struct busy {
 	const void *context;
 	bool calls_deep; /* in mid-operation it calls parts of libc that have larger frames */
 	bool impatient;	 /* threads are not let run on until weak evidence has gone stale */
+	bool wary;	 /* the survey is to list suspects too */
 
 	/* The survey sets these. */
-	u64_vec in_flight; /* the words that busy threads have in hand */
+	u64_vec in_flight; /* the words that busy threads have in hand, sorted */
 	u64_vec threads;   /* the fs_base of each */
 	bool unsettled;	   /* one is in mid-operation, so what looks broken may not be */
 	bool at_work;	   /* one may be, and has not crashed */
 	bool saw_inconsistency;
+	struct suspects suspects;
+	damage_vec withheld; /* until the suspects have been cleared of it */
 };
 
 /* How to find an allocator's code in a module that has other code too. */
@@ -57,6 +60,6 @@ struct plumber_error *busy_survey(struct busy *busy);
 bool busy_has_thread(const struct busy *busy, uint64_t descriptor);
 /* Records damage, unless a busy thread or missing bytes may explain it. */
 struct plumber_error *busy_report_damage(struct busy *busy, struct damage damage);
-/* Adds the warning, if any is due, once the cells have their kinds. */
-struct plumber_error *busy_warn(const struct busy *busy);
+/* Adds any damage or warning that is still due, once the cells have their kinds. */
+struct plumber_error *busy_warn(struct busy *busy);
 void busy_free(struct busy *busy);

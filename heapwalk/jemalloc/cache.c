@@ -60,13 +60,14 @@ static void read_split_bins(const struct jemalloc *jemalloc, uint64_t address, u
 
 	for (size_t i = 0; i < size / sizeof(*bins); i++) {
 		const uint64_t top = bins[i].top, full = top - (uint16_t)(top - bins[i].full);
+		const uint64_t end = top + (uint16_t)(bins[i].end - top);
+		const uint64_t record = address + i * sizeof(*bins);
 
-		if (!add_bin(cache,
-			     (struct bin){ start, full, top, top + (uint16_t)(bins[i].end - top) }))
+		if (!add_bin(cache, (struct bin){ start, full, top, end, record }))
 			cache->bins[cache->bin_count++] =
-				(struct bin){ start, start, start, start };
+				(struct bin){ start, start, start, start, record };
 		else if (full == start)
-			cache->state.end = address + (i + 1) * sizeof(*bins);
+			cache->state.end = record + sizeof(*bins);
 		start = cache->bins[i].end;
 	}
 }
@@ -115,8 +116,8 @@ static void read_counted_bins(const struct jemalloc *jemalloc, uint64_t address,
 							: cache->stack.start;
 
 		if (bin.end == start ||
-		    !add_bin(cache,
-			     (struct bin){ start, start, bin.end - bin.count * WORD, bin.end }))
+		    !add_bin(cache, (struct bin){ start, start, bin.end - bin.count * WORD, bin.end,
+						  address }))
 			return;
 	}
 }

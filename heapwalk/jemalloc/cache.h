@@ -13,6 +13,7 @@
 
 struct bin {
 	uint64_t start, full, top, end;
+	uint64_t address; /* of the record that says so */
 };
 
 struct cache {

@@ -17,6 +17,15 @@ struct bin_reader {
 	uint16_t class;
 };
 
+/* Whoever fills or flushes a bin must come back to it, and so has its address or a slot's. */
+static bool may_be_changing(const struct jemalloc *jemalloc, const struct bin *bin)
+{
+	const struct suspects *suspects = &jemalloc->slabs.busy.suspects;
+
+	return suspects_hold(suspects, bin->address) ||
+	       suspects_refer_to(suspects, (struct range){ bin->start, bin->end + 1 });
+}
+
 /*
  * A flush leaves a block in its bin for a while after freeing it, when another thread may have
  * it already. A refill, which only an empty bin gets, stores blocks before it counts them.
@@ -32,13 +41,14 @@ static struct plumber_error *note_slot(void *context, uint64_t address, uint64_t
 	const struct bin *bin = &cache->bins[reader->class];
 	const struct layout *layout = &reader->jemalloc->layout;
 	const uint64_t size = jemalloc_class_size(layout, reader->class);
+	const bool in_doubt = reader->in_doubt || may_be_changing(reader->jemalloc, bin);
 	struct cached_block cached = { block, layout_is_large(layout, size) ? 0 : (uint32_t)size,
-				       reader->in_doubt };
+				       in_doubt };
 
 	/* What looks stashed may instead be the slots of a bin that has been overwritten. */
 	if (address < bin->full)
 		cached = (struct cached_block){ block, 0, true };
-	else if (address < bin->top && !(reader->in_doubt && bin->top == bin->end))
+	else if (address < bin->top && !(in_doubt && bin->top == bin->end))
 		return NULL;
 	if (reader->jemalloc->cached.count == CACHED_LIMIT)
 		return error_new(
@@ -76,7 +86,7 @@ static struct plumber_error *learn_stack_shape(struct jemalloc *jemalloc, const 
 struct tls_search {
 	struct jemalloc *jemalloc;
 	const struct stack *stack;
-	bool in_doubt;
+	bool in_doubt, suspect;
 	uint64_t previous;  /* the last word seen */
 	struct range found; /* the last cache */
 	bool found_alive;
@@ -121,7 +131,7 @@ static struct plumber_error *consider_tls(void *context, uint64_t address, uint6
 	search->found = cache.state;
 	search->found_alive = cache.alive;
 	/* One that is being made or destroyed has only these pointers to its stack. */
-	if (cache.alive || !search->in_doubt)
+	if (cache.alive || !search->suspect)
 		TRY(ranges_add(owned, cache.state));
 	TRY(learn_stack_shape(jemalloc, &cache));
 	return add_cache(jemalloc, &cache, search->in_doubt);
@@ -155,7 +165,10 @@ struct thread_search {
 static struct plumber_error *search_thread(struct thread_search *threads, const struct stack *stack,
 					   bool in_doubt)
 {
-	struct tls_search search = { threads->jemalloc, stack, .in_doubt = in_doubt };
+	const bool suspect = in_doubt || suspects_include(&threads->jemalloc->slabs.busy.suspects,
+							  stack->descriptor);
+	struct tls_search search = { threads->jemalloc, stack, .in_doubt = in_doubt,
+				     .suspect = suspect };
 	struct range *distances = &threads->distances;
 	const uint64_t top = stack->descriptor;
 	const struct range usual = { top - distances->end, top - distances->start };
@@ -169,7 +182,7 @@ static struct plumber_error *search_thread(struct thread_search *threads, const 
 	if (range_empty(*distances))
 		TRY(search_dynamic_tls(&search));
 	threads->missed_one |=
-		!in_doubt && range_empty(search.found) && search.most_bins >= MANY_BINS;
+		!suspect && range_empty(search.found) && search.most_bins >= MANY_BINS;
 	return NULL;
 }
 

@@ -3,7 +3,6 @@
 
 #define RECORD_WORD_LIMIT 136
 #define CHUNK (32 * KIB)
-#define FRAMES_SEARCHED (4 * PAGE)
 #define COUNTDOWN UINT64_C(1000)
 #define NO_BITMAP UINT64_MAX
 
@@ -176,17 +175,13 @@ struct survey {
 	uint64_t last_chunk;
 	uint32_t last_number;
 	size_t chunk_size; /* with room for a record that starts near its end */
-	u64_vec in_hand;   /* sorted */
-	u64_vec in_frames;
-	struct slab gap; /* from the last extent to the end of its huge page, under hpa */
+	struct slab gap;   /* from the last extent to the end of its huge page, under hpa */
 };
 
 static void survey_free(struct survey *survey)
 {
 	reserve_free(&survey->chunks);
 	map_free(&survey->chunk_numbers);
-	vec_free(&survey->in_hand);
-	vec_free(&survey->in_frames);
 }
 
 /* What cannot be read stays zero, which is no record. */
@@ -220,45 +215,6 @@ static struct plumber_error *fetch_record(struct survey *survey, uint64_t addres
 	*record = (const void *)((const char *)survey->chunks.base +
 				 survey->last_number * survey->chunk_size + address % CHUNK);
 	return NULL;
-}
-
-static struct plumber_error *note_word(void *words, uint64_t address, uint64_t word)
-{
-	(void)address;
-	return vec_push((u64_vec *)words, word);
-}
-
-/*
- * A thread that has just taken a block may know it only by its record. For a slot that lasts a
- * few instructions, but for a large block as long as it takes to purge others, many calls deep.
- */
-static struct plumber_error *gather_busy_words(struct survey *survey)
-{
-	const struct jemalloc *jemalloc = survey->jemalloc;
-	const struct busy *busy = &jemalloc->slabs.busy;
-
-	vec_for_each(word, &busy->in_flight) {
-		TRY(vec_push(&survey->in_hand, *word));
-		TRY(vec_push(&survey->in_frames, *word));
-	}
-	vec_for_each(thread, &jemalloc->target->threads) {
-		const uint64_t top = thread->registers.rsp;
-
-		if (busy_has_thread(busy, thread->registers.fs_base))
-			TRY(jemalloc_each_word(jemalloc,
-					       (struct range){ top, top + FRAMES_SEARCHED },
-					       note_word, &survey->in_frames));
-	}
-	vec_sort(&survey->in_hand, compare_keys);
-	vec_sort(&survey->in_frames, compare_keys);
-	return NULL;
-}
-
-static bool sorted_has(const u64_vec *words, uint64_t word)
-{
-	const size_t upto = vec_count_upto(words, word);
-
-	return upto && words->items[upto - 1] == word;
 }
 
 static struct plumber_error *keep_bitmap(struct jemalloc *jemalloc, const struct record *record,
@@ -331,11 +287,12 @@ static struct plumber_error *add_extent(struct survey *survey, const struct run 
 		/* Before 5.3, a block that is being resized in place has no class for a while. */
 		slab = (struct slab){ .range = run->range,
 				      .rest = reading == READING_FREE ? CELL_SPARE : CELL_FOREIGN };
-	} else if (record->bits & RECORD_IS_SLAB) {
-		TRY(keep_bitmap(jemalloc, record, &slab));
-		slab.tally = sorted_has(&survey->in_hand, entry_record(run->entry));
 	} else {
-		slab.tally = sorted_has(&survey->in_frames, entry_record(run->entry));
+		if (record->bits & RECORD_IS_SLAB)
+			TRY(keep_bitmap(jemalloc, record, &slab));
+		/* A thread that has just taken a block may know it only by its record. */
+		if (suspects_hold(&jemalloc->slabs.busy.suspects, entry_record(run->entry)))
+			slab.tally = DOUBT_USED;
 	}
 	/* The count lags the bitmap for much of each refill of a cache. */
 	if (reading == READING_MISCOUNTED && slab.tally == NO_DOUBT) {
@@ -374,7 +331,6 @@ struct plumber_error *jemalloc_survey_extents(struct jemalloc *jemalloc, const r
 
 	TRY(reserve_init(&survey.chunks, jemalloc->slabs.heap->budget,
 			 (most_chunks + 1) * survey.chunk_size));
-	TRY(gather_busy_words(&survey));
 	vec_for_each(run, runs)
 		TRY(add_extent(&survey, run));
 	if (!range_empty(survey.gap.range))

@@ -138,7 +138,7 @@ static struct plumber_error *read_delayed(struct mimalloc *mi, const struct thre
 /* Encoded links keep nothing alive, so every page that a list in hand may cross is in doubt. */
 static void doubt_encoded_lists(struct mimalloc *mi, const struct thread_heap *heap)
 {
-	vec_for_each(word, &mi->slabs.busy.in_flight) {
+	vec_for_each(word, &mi->slabs.busy.suspects.words) {
 		const struct slab *slab;
 		size_t steps = 0;
 

@@ -116,7 +116,6 @@ static struct plumber_error *survey(void *state, const stack_vec *stacks)
 	}
 	musl->first_thread_gone = !has_first_thread(musl->target, stacks);
 	TRY(busy_survey(&musl->busy));
-	vec_sort(&musl->busy.in_flight, compare_keys);
 	TRY(musl_read_groups(musl));
 	return musl_add_regions(musl);
 }

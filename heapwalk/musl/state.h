@@ -98,10 +98,7 @@ static inline uint64_t group_record(const struct musl *musl, const struct group 
 /* Whether a thread that is stopped inside malloc has a pointer into `range`. */
 static inline bool musl_in_hand(const struct musl *musl, struct range range)
 {
-	const u64_vec *words = &musl->busy.in_flight;
-
-	return unlikely(words->count) &&
-	       vec_count_upto(words, range.end - 1) > vec_count_upto(words, range.start - 1);
+	return keys_within(&musl->busy.in_flight, range);
 }
 
 static inline bool group_in_hand(const struct musl *musl, const struct group *group)

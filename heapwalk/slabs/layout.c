@@ -9,7 +9,9 @@
 void slab_heap_init(struct slab_heap *slabs, struct heap *heap,
 		    struct plumber_error *(*settle)(void *, const struct slots *))
 {
-	*slabs = (struct slab_heap){ .heap = heap, .busy.heap = heap, .settle = settle };
+	*slabs = (struct slab_heap){ .heap = heap,
+				     .busy = { .heap = heap, .wary = true },
+				     .settle = settle };
 }
 
 void slab_heap_free(struct slab_heap *slabs)

@@ -61,7 +61,7 @@ void tcmalloc_find_caches(struct tcmalloc *tcmalloc)
 static struct plumber_error *note_list(struct tcmalloc *tcmalloc, struct cached_list list)
 {
 	/* A push may store the new head before its link, which then is still the program's data. */
-	list.in_doubt |= tcmalloc_in_flight(tcmalloc, list.head);
+	list.in_doubt |= keys_have(&tcmalloc->slabs.busy.in_flight, list.head);
 	return list.head || list.length ? vec_push(&tcmalloc->cached, list) : NULL;
 }
 

@@ -32,7 +32,6 @@ static void tcmalloc_free(void *state)
 
 	slab_heap_free(&tcmalloc->slabs);
 	vec_free(&tcmalloc->cached);
-	vec_free(&tcmalloc->on_stacks);
 	map_free(&tcmalloc->other_vtables);
 	free(tcmalloc);
 }
@@ -97,7 +96,7 @@ static struct plumber_error *survey(void *state, const stack_vec *stacks)
 		TRY(study(tcmalloc));
 	if (!tcmalloc->located)
 		return tcmalloc_is_untouched(tcmalloc) ? NULL : tcmalloc_refuse(tcmalloc, "tables");
-	TRY(tcmalloc_survey_threads(tcmalloc, stacks));
+	TRY(busy_survey(&tcmalloc->slabs.busy));
 	TRY(ranges_add(&heap->owned, tcmalloc->tables.central));
 	TRY(ranges_add(&heap->owned, tcmalloc->tables.size_map));
 	TRY(ranges_add(&heap->owned, tcmalloc->tables.page_heap));

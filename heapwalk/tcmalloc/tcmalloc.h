@@ -37,7 +37,6 @@ struct tcmalloc {
 	uint64_t profiles[4];  /* static variables that lead to an address map */
 	size_t profile_count;
 
-	u64_vec on_stacks; /* what may be span records, in frames that tcmalloc may have called */
 	VEC(struct cached_list) cached;
 	bool forked; /* it has caches of threads that a fork left behind, perhaps in mid-operation
 		      */
@@ -114,9 +113,6 @@ struct plumber_error *trackers_survey(struct tcmalloc *tcmalloc);
 
 /* threads.c */
 struct plumber_error *tcmalloc_find_code(struct tcmalloc *tcmalloc, const struct module *module);
-struct plumber_error *tcmalloc_survey_threads(struct tcmalloc *tcmalloc, const stack_vec *stacks);
-/* Whether a thread that was stopped inside the allocator has this word in hand. */
-bool tcmalloc_in_flight(const struct tcmalloc *tcmalloc, uint64_t word);
 bool tcmalloc_span_in_hand(const struct tcmalloc *tcmalloc, uint64_t record, uint64_t first_page);
 
 /* tcmalloc.c */

@@ -6,9 +6,6 @@
 
 #define LARGEST_GAP (24 * KIB)
 #define MARGIN KIB
-/* Enough for the frames of an unwinder. */
-#define STACK_DEPTH (16 * KIB)
-#define FRAME_SIZE 512 /* the most that one of its own takes */
 
 /* Its locks sleep and wake on a futex, or else yield. Condition variables use another operation. */
 static enum evidence weigh_wait(const void *context, const struct thread *thread,
@@ -54,63 +51,10 @@ struct plumber_error *tcmalloc_find_code(struct tcmalloc *tcmalloc, const struct
 	return busy_find_code(busy, module->range, tcmalloc_is_library(module) ? NULL : &clues);
 }
 
-static struct plumber_error *note_records(struct tcmalloc *tcmalloc, const void *bytes, size_t size)
-{
-	for (size_t at = 0; at + WORD <= size; at += WORD) {
-		const uint64_t word = load_u64((const char *)bytes + at);
-
-		if (word && may_be_dynamic(tcmalloc, word, 2 * WORD))
-			TRY(vec_push(&tcmalloc->on_stacks, word));
-	}
-	return NULL;
-}
-
-/*
- * A large block is known only by its span until malloc returns, and before that the full library
- * may take a stack trace. Its thread is then too far from tcmalloc to be seen as inside.
- */
-static struct plumber_error *survey_stack(struct tcmalloc *tcmalloc, const struct stack *stack)
-{
-	const struct thread *thread = stack->thread;
-	const uint64_t tip = align_down(thread->registers.rsp, WORD);
-	const uint64_t depth = range_has(stack->range, tip) ? stack->range.end - tip : STACK_DEPTH;
-	uint64_t words[STACK_DEPTH / WORD];
-	const size_t size = target_read(tcmalloc->target, tip, words, min_u64(depth, STACK_DEPTH));
-	size_t outermost = size / WORD;
-
-	while (outermost && !ranges_have(&tcmalloc->slabs.busy.code, words[outermost - 1]))
-		outermost--;
-	if (!outermost)
-		return NULL;
-	TRY(note_records(tcmalloc, &thread->registers, sizeof(thread->registers)));
-	return note_records(tcmalloc, words, min_u64(size, outermost * WORD + FRAME_SIZE));
-}
-
-struct plumber_error *tcmalloc_survey_threads(struct tcmalloc *tcmalloc, const stack_vec *stacks)
-{
-	TRY(busy_survey(&tcmalloc->slabs.busy));
-	vec_for_each(stack, stacks)
-		if (stack->thread && !target_overdue(tcmalloc->target))
-			TRY(survey_stack(tcmalloc, stack));
-	vec_sort(&tcmalloc->slabs.busy.in_flight, compare_keys);
-	vec_sort(&tcmalloc->on_stacks, compare_keys);
-	return NULL;
-}
-
-static bool has_word(const u64_vec *words, uint64_t word)
-{
-	const size_t upto = vec_count_upto(words, word);
-
-	return word && upto && words->items[upto - 1] == word;
-}
-
-bool tcmalloc_in_flight(const struct tcmalloc *tcmalloc, uint64_t word)
-{
-	return has_word(&tcmalloc->slabs.busy.in_flight, word);
-}
-
+/* A large block is known only by its span, or its first page, until malloc returns. */
 bool tcmalloc_span_in_hand(const struct tcmalloc *tcmalloc, uint64_t record, uint64_t first_page)
 {
-	return tcmalloc_in_flight(tcmalloc, record) || tcmalloc_in_flight(tcmalloc, first_page) ||
-	       has_word(&tcmalloc->on_stacks, record);
+	const struct suspects *suspects = &tcmalloc->slabs.busy.suspects;
+
+	return suspects_hold(suspects, record) || suspects_hold(suspects, first_page);
 }

@@ -4,6 +4,7 @@ import collections
 import random
 import signal
 import time
+import unittest
 
 import cores
 import harness
@@ -19,8 +20,8 @@ def repeats(usual, in_matrix, soak):
 class Busy(cores.Dumpable):
     """It has no time to read, so its commands are signals."""
 
-    def __init__(self, directory, threads):
-        super().__init__(directory, threads, program=harness.build("busy.c"))
+    def __init__(self, directory, threads, *sources):
+        super().__init__(directory, threads, program=harness.build("busy.c", *sources))
 
     def tell(self, command):
         self.process.send_signal(command)
@@ -31,8 +32,8 @@ class BusyCase(harness.TestCase):
     def setUp(self):
         self.scans = []
 
-    def start_busy(self, threads):
-        target = Busy(self.scratch(), threads)
+    def start_busy(self, threads, *sources):
+        target = Busy(self.scratch(), threads, *sources)
         self.addCleanup(target.close)
         return target
 
@@ -108,6 +109,19 @@ class Running(BusyCase):
             harness.plumber("snapshot", *target.source, "-o", path, status=0)
             self.scan_both_ways(["-c", path])
         self.assert_nearly_all_complete()
+
+
+@harness.needs_shared_libc
+@unittest.skipIf(harness.ALLOCATOR in ("glibc", "musl"), "a libc's calls to itself stay inside it")
+class InSlowCallees(BusyCase):
+    """A thread is in mid-operation, and neither its pc nor the tip of its stack says so."""
+
+    timeout = 300
+
+    def test_threads(self):
+        target = self.start_busy(THREADS, harness.TARGETS / "slow_callees.c")
+        for _ in range(repeats(25, in_matrix=25, soak=1000)):
+            self.scan_both_ways(target.source)
 
 
 class Frozen(BusyCase):
