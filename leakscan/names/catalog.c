@@ -29,7 +29,7 @@ void catalog_free(struct catalog *catalog)
 	vec_free(&catalog->types);
 	map_free(&catalog->by_id);
 	map_free(&catalog->by_vtable);
-	vec_free(&catalog->hash_nodes.sizes);
+	vec_free(&catalog->containers.hash_node_sizes);
 	vec_free(&catalog->witnesses);
 	free(catalog);
 }

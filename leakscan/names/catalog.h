@@ -37,7 +37,7 @@ struct catalog {
 	struct map by_id, by_vtable;
 	size_t span_hint;
 
-	struct hash_nodes hash_nodes;
+	struct containers containers;
 	bool witnesses_heard;
 	VEC(struct witness) witnesses; /* by size, and then the commonest last */
 };

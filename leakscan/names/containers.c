@@ -2,6 +2,8 @@
 
 #include <elf.h>
 
+#include "attach/linkage.h"
+
 /* _Rb_tree_node_base: a colour, and then these. */
 enum {
 	TREE_PARENT = 8,
@@ -18,13 +20,51 @@ enum {
 #define BUCKETS_EXAMINED 16
 #define HASH_NODE_SIZES_LIMIT 64
 
-/* In a C program the same shapes are somebody's own lists and trees. */
-static bool may_be_cxx(const struct plumber_target *target)
+static bool has_libstdcxx(const struct plumber_target *target)
 {
 	vec_for_each(module, &target->modules)
 		if (starts_with(base_name(module->path), "libstdc++"))
 			return true;
-	return !target_auxv(target, AT_BASE);
+	return false;
+}
+
+/* A library that only supplies operator new, as an allocator does, has no containers to show. */
+static bool calls_new(struct plumber_target *target, const struct module *module)
+{
+	const struct linkage linkage = linkage_read(target, module, &(const char *){ "_Znwm" }, 1);
+
+	return !linkage.known || linkage.imports ||
+	       (linkage.exports && module == target_main_module(target));
+}
+
+/* Whatever has operator new linked in has the name of its exception too. */
+static bool has_new_linked_in(struct plumber_target *target, const struct module *module)
+{
+	AUTO_CLOSE const int file = module_open(target, module);
+
+	return file < 0
+		       ? !target_auxv(target, AT_BASE)
+		       : linkage_find_strings(target, module, &(const char *){ "St9bad_alloc" }, 1);
+}
+
+static bool uses_cxx(struct plumber_target *target)
+{
+	const struct module *program = target_main_module(target);
+
+	if (has_libstdcxx(target))
+		vec_for_each(module, &target->modules)
+			if (calls_new(target, module))
+				return true;
+	return program && has_new_linked_in(target, program);
+}
+
+/* In a C program the same shapes are somebody's own lists and trees. */
+static bool may_be_cxx(const struct plumber_scan *scan, struct containers *known)
+{
+	if (!known->language_checked)
+		known->is_cxx = uses_cxx(scan->target);
+	known->language_checked = true;
+	return known->is_cxx;
 }
 
 static bool is_list_node(const struct graph *graph, uint64_t node)
@@ -109,9 +149,9 @@ static bool has_size(const u64_vec *sizes, uint64_t size)
 	return false;
 }
 
-static struct plumber_error *find_hash_nodes(const struct graph *graph, struct hash_nodes *nodes)
+static struct plumber_error *find_hash_nodes(const struct graph *graph, struct containers *known)
 {
-	nodes->searched = true;
+	known->tables_searched = true;
 	for (uint32_t number = 0; number + 1 < graph->cells->count; number++) {
 		const uint8_t verdict = graph->cells->kinds[number];
 
@@ -121,22 +161,22 @@ static struct plumber_error *find_hash_nodes(const struct graph *graph, struct h
 			continue;
 
 		const uint64_t size = size_in_buckets(graph, number);
-		if (size && nodes->sizes.count < HASH_NODE_SIZES_LIMIT &&
-		    !has_size(&nodes->sizes, size))
-			TRY(vec_push(&nodes->sizes, size));
+		if (size && known->hash_node_sizes.count < HASH_NODE_SIZES_LIMIT &&
+		    !has_size(&known->hash_node_sizes, size))
+			TRY(vec_push(&known->hash_node_sizes, size));
 	}
 	return NULL;
 }
 
 struct plumber_error *containers_match_node(const struct plumber_scan *scan,
-					    struct hash_nodes *hash_nodes, const struct cell *cell,
+					    struct containers *known, const struct cell *cell,
 					    const struct shape *shape,
 					    struct container_match *match)
 {
 	const struct graph *graph = &scan->graph;
 
 	*match = (struct container_match){ 0 };
-	if (!shape->layout || !may_be_cxx(scan->target))
+	if (!shape->layout || !may_be_cxx(scan, known))
 		return NULL;
 	if (is_list_node(graph, cell->start)) {
 		*match = (struct container_match){ "std::list node",
@@ -145,9 +185,9 @@ struct plumber_error *containers_match_node(const struct plumber_scan *scan,
 		*match = (struct container_match){ "std::map or std::set node",
 						   "its parent has it as a child", 0 };
 	} else if (size_behind(graph, graph_link_at(graph, cell->start)) == shape->size) {
-		if (!hash_nodes->searched)
-			TRY(find_hash_nodes(graph, hash_nodes));
-		if (has_size(&hash_nodes->sizes, shape->size))
+		if (!known->tables_searched)
+			TRY(find_hash_nodes(graph, known));
+		if (has_size(&known->hash_node_sizes, shape->size))
 			*match = (struct container_match){
 				"std::unordered_map or set node",
 				"a prime number of buckets point into its chain", 0
@@ -192,9 +232,10 @@ static bool is_vector(const struct graph *graph, uint64_t address)
 }
 
 struct container_match containers_match_member(const struct plumber_scan *scan,
-					       const struct cell *cell, const struct shape *shape)
+					       struct containers *known, const struct cell *cell,
+					       const struct shape *shape)
 {
-	for (uint64_t bits = may_be_cxx(scan->target) ? shape->layout : 0; bits; bits &= bits - 1) {
+	for (uint64_t bits = may_be_cxx(scan, known) ? shape->layout : 0; bits; bits &= bits - 1) {
 		const uint64_t offset = lowest_bit(bits) * WORD;
 
 		if (is_vector(&scan->graph, cell->start + offset))

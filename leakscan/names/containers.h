@@ -3,10 +3,11 @@
 
 #include "leakscan/names/shape.h"
 
-/* The sizes of the blocks that tables of buckets point to. Zeroed until first needed. */
-struct hash_nodes {
-	bool searched;
-	u64_vec sizes;
+/* What is found out once, when first needed. It starts zeroed. */
+struct containers {
+	bool language_checked, is_cxx;
+	bool tables_searched;
+	u64_vec hash_node_sizes; /* of the blocks that tables of buckets point to */
 };
 
 struct container_match {
@@ -17,9 +18,10 @@ struct container_match {
 
 /* Whether the block as a whole is a node of a list, a map or a hash table. */
 struct plumber_error *containers_match_node(const struct plumber_scan *scan,
-					    struct hash_nodes *hash_nodes, const struct cell *cell,
+					    struct containers *known, const struct cell *cell,
 					    const struct shape *shape,
 					    struct container_match *match);
 /* The first string or vector that is a member of the block. */
 struct container_match containers_match_member(const struct plumber_scan *scan,
-					       const struct cell *cell, const struct shape *shape);
+					       struct containers *known, const struct cell *cell,
+					       const struct shape *shape);

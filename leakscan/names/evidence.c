@@ -122,7 +122,7 @@ static struct plumber_error *by_node_shape(struct catalog *catalog, struct type 
 {
 	struct container_match match;
 
-	TRY(containers_match_node(catalog->scan, &catalog->hash_nodes, &type->example, &type->shape,
+	TRY(containers_match_node(catalog->scan, &catalog->containers, &type->example, &type->shape,
 				  &match));
 	if (match.name) {
 		compose(&type->name, "%s of %" PRIu64 " bytes", match.name, type->shape.size);
@@ -159,8 +159,8 @@ static struct plumber_error *by_fitting_structs(struct catalog *catalog, struct 
 
 static struct plumber_error *by_member_shape(struct catalog *catalog, struct type *type)
 {
-	const struct container_match match =
-		containers_match_member(catalog->scan, &type->example, &type->shape);
+	const struct container_match match = containers_match_member(
+		catalog->scan, &catalog->containers, &type->example, &type->shape);
 
 	if (match.name) {
 		compose(&type->name, "%" PRIu64 "-byte block with a %s", type->shape.size,

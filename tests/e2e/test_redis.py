@@ -52,6 +52,10 @@ class Redis(harness.TestCase):
             self.assertGreater(int(client.request("DBSIZE")), KEYS)
             allocated, cached = jemalloc_figures(client)
             self.assertAlmostEqual(self.scan(daemon)[1] / (allocated - cached), 1, delta=0.02)
+            # Its jemalloc loads libstdc++, but it is written in C.
+            types = harness.plumber("types", "-p", daemon.process.pid, "--json", "--max-pause",
+                                    "30s", status=0).json()["types"]
+            self.assertEqual([entry["name"] for entry in types if "std::" in entry["name"]], [])
             # The witness objects if any block that this frees was reported LEAKED.
             self.assertEqual(client.request("FLUSHALL"), "OK")
             daemon.witness.verify(daemon.process.pid)
