@@ -247,19 +247,6 @@ struct plumber_error *jemalloc_survey_caches(struct jemalloc *jemalloc, const st
 	return NULL;
 }
 
-/* The kind of the block of ours that starts at `address`, or NULL. */
-static uint8_t *kind_at(const struct jemalloc *jemalloc, uint64_t address, uint64_t size)
-{
-	const struct heap *heap = jemalloc->slabs.heap;
-	struct cell cell;
-
-	return cells_find(&heap->cells, address, &cell) && cell.start == address &&
-			       region_is_walked_by(heap, cell.region, jemalloc) &&
-			       (!size || cell_size(&cell) == size)
-		       ? &heap->cells.kinds[cell.number]
-		       : NULL;
-}
-
 /* Whether the bottom of most bins would hold a block of that bin's class. */
 static bool looks_like_stack(const struct jemalloc *jemalloc, uint64_t block)
 {
@@ -271,8 +258,8 @@ static bool looks_like_stack(const struct jemalloc *jemalloc, uint64_t block)
 			heap_saved_pointer(jemalloc->slabs.heap, block + ends[class] - WORD);
 
 		if (word && (!class || ends[class] != ends[class - 1]))
-			votes += kind_at(jemalloc, word,
-					 jemalloc_class_size(&jemalloc->layout, class))
+			votes += slabs_kind_at(&jemalloc->slabs, word,
+					       jemalloc_class_size(&jemalloc->layout, class))
 					 ? 2
 					 : -1;
 	}
@@ -289,7 +276,7 @@ static void doubt_orphans(struct jemalloc *jemalloc)
 		     slab->stride == jemalloc->stack_size && !slab->arena && slot < slab->slots;
 		     slot++) {
 			const uint64_t block = slab_slot_address(slab, slot);
-			uint8_t *kind = kind_at(jemalloc, block, 0);
+			uint8_t *kind = slabs_kind_at(&jemalloc->slabs, block, 0);
 
 			if (kind && *kind == CELL_USED && looks_like_stack(jemalloc, block))
 				*kind = CELL_UNSURE;
@@ -300,21 +287,22 @@ static void doubt_orphans(struct jemalloc *jemalloc)
 struct plumber_error *jemalloc_apply_caches(struct jemalloc *jemalloc)
 {
 	vec_for_each(stack, &jemalloc->stacks) {
-		uint8_t *kind = kind_at(jemalloc, *stack, 0);
+		uint8_t *kind = slabs_kind_at(&jemalloc->slabs, *stack, 0);
 
 		if (kind)
 			*kind = CELL_INTERNAL;
 	}
 	vec_for_each(block, &jemalloc->cached) {
-		uint8_t *kind =
-			block->in_doubt ? kind_at(jemalloc, block->address, block->size) : NULL;
+		uint8_t *kind = block->in_doubt ? slabs_kind_at(&jemalloc->slabs, block->address,
+								block->size)
+						: NULL;
 		bool taken;
 
 		if (kind && *kind == CELL_USED)
 			*kind = CELL_UNSURE;
 		if (!block->in_doubt)
-			TRY(slabs_take_cached(&jemalloc->slabs, block->address, block->size,
-					      CELL_FREE, 0, &taken));
+			TRY(slabs_take_cached(&jemalloc->slabs, block->address, block->size, 0,
+					      &taken));
 	}
 	doubt_orphans(jemalloc);
 	return NULL;

@@ -76,6 +76,8 @@ static void merge_repeats(struct mimalloc *mi)
 /* One that the program made is a block in its thread's backing heap, and may have no page. */
 static struct plumber_error *add_pageless_heaps(struct mimalloc *mi)
 {
+	size_t steps = 0;
+
 	for (size_t i = 0, count = mi->heaps.count; i < count; i++) {
 		const uint64_t backing = mi->heaps.items[i].address;
 
@@ -84,7 +86,7 @@ static struct plumber_error *add_pageless_heaps(struct mimalloc *mi)
 
 		const uint64_t thread = peek_word(mi, backing);
 		for (uint64_t heap = peek_word(mi, thread + THREAD_HEAPS);
-		     heap && peek_word(mi, heap) == thread && mi->heaps.count < HEAP_LIMIT;
+		     heap && peek_word(mi, heap) == thread && steps++ < HEAP_LIMIT;
 		     heap = peek_word(mi, heap + mi->heap_layout->next))
 			TRY(note_heap(mi, heap, 0));
 	}
@@ -176,7 +178,6 @@ struct plumber_error *mim_heaps_survey(struct mimalloc *mi)
 
 struct plumber_error *mim_heaps_apply(struct mimalloc *mi)
 {
-	struct cells *cells = &mi->heap->cells;
 	uint64_t from = 0;
 	bool intact = true;
 
@@ -184,16 +185,14 @@ struct plumber_error *mim_heaps_apply(struct mimalloc *mi)
 		if (!*block)
 			intact = true;
 		else if (intact)
-			TRY(slabs_take_cached(&mi->slabs, *block, 0, CELL_FREE, from, &intact));
+			TRY(slabs_take_cached(&mi->slabs, *block, 0, from, &intact));
 		from = *block;
 	}
 	vec_for_each(heap, &mi->heaps) {
-		struct cell cell;
+		uint8_t *kind = slabs_kind_at(&mi->slabs, heap->address, 0);
 
-		if (cells_find(cells, heap->address, &cell) && cell.start == heap->address &&
-		    region_is_walked_by(mi->heap, cell.region, mi) &&
-		    cells->kinds[cell.number] == CELL_USED)
-			cells->kinds[cell.number] = CELL_INTERNAL;
+		if (kind && *kind == CELL_USED)
+			*kind = CELL_INTERNAL;
 	}
 	return NULL;
 }

@@ -149,6 +149,18 @@ const struct slab *slabs_find(const struct slab_heap *slabs, uint64_t address)
 	return upto && address < slabs->slabs[upto - 1].range.end ? &slabs->slabs[upto - 1] : NULL;
 }
 
+uint8_t *slabs_kind_at(const struct slab_heap *slabs, uint64_t address, uint64_t size)
+{
+	const struct cells *cells = &slabs->heap->cells;
+	struct cell cell;
+
+	if (!cells_find(cells, address, &cell) || cell.start != address ||
+	    !region_is_walked_by(slabs->heap, cell.region, slabs) ||
+	    cells->kinds[cell.number] > CELL_FREE || (size && cell_size(&cell) != size))
+		return NULL;
+	return &cells->kinds[cell.number];
+}
+
 struct plumber_error *slabs_list_spare(const struct slab_heap *slabs, heap_arena_vec *arenas)
 {
 	for (uint32_t i = 0; i < slabs->count; i++) {

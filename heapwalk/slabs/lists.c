@@ -41,40 +41,17 @@ struct plumber_error *slots_free_list(struct slab_heap *slabs, const struct slot
 }
 
 struct plumber_error *slabs_take_cached(struct slab_heap *slabs, uint64_t block, uint64_t size,
-					enum cell_kind kind, uint64_t from, bool *taken)
+					uint64_t from, bool *taken)
 {
-	struct cells *cells = &slabs->heap->cells;
-	struct cell cell;
-	const bool is_block = cells_find(cells, block, &cell) && cell.start == block &&
-			      region_is_walked_by(slabs->heap, cell.region, slabs) &&
-			      cells->kinds[cell.number] <= CELL_FREE &&
-			      (!size || cell_size(&cell) == size);
+	uint8_t *place = slabs_kind_at(slabs, block, size);
 
-	*taken = is_block && cells->kinds[cell.number] != CELL_FREE;
+	*taken = place && *place != CELL_FREE;
 	if (*taken) {
-		cells->kinds[cell.number] = (uint8_t)kind;
+		*place = CELL_FREE;
 		return NULL;
 	}
 	return busy_report_damage(
 		&slabs->busy,
-		is_block ? (struct damage){ .address = block, .kind = DAMAGE_DOUBLE_FREE }
-			 : bad_link(from, block, block));
-}
-
-struct plumber_error *slabs_take_cached_list(struct slab_heap *slabs, uint64_t size,
-					     enum cell_kind kind, uint64_t limit,
-					     struct free_list *list)
-{
-	limit = min_u64(limit, slabs->heap->cells.count);
-	for (uint64_t block = list->head, from = 0; block && list->length < limit; list->length++) {
-		bool taken;
-
-		TRY(slabs_take_cached(slabs, block, size, kind, from, &taken));
-		list->broken = !taken;
-		if (list->broken)
-			break;
-		from = block;
-		block = heap_saved_pointer(slabs->heap, block);
-	}
-	return NULL;
+		place ? (struct damage){ .address = block, .kind = DAMAGE_DOUBLE_FREE }
+		      : bad_link(from, block, block));
 }

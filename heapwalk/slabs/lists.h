@@ -23,13 +23,8 @@ struct plumber_error *slots_free_list(struct slab_heap *slabs, const struct slot
 void slots_doubt(const struct slots *slots);
 
 /*
- * After release: gives the kind CELL_FREE, or CELL_UNSURE if the cache may be half updated, to a
- * block that a cache holds. False if that is no block of `size` bytes in use, which is reported.
- * `size` may be 0 for any. `from` is the block that led to it, or 0.
+ * After release: frees a block that a cache holds. False if that is no block of `size` bytes in
+ * use, which is reported. `size` may be 0 for any. `from` is the block that led to it, or 0.
  */
 struct plumber_error *slabs_take_cached(struct slab_heap *slabs, uint64_t block, uint64_t size,
-					enum cell_kind kind, uint64_t from, bool *taken);
-/* The same for at most `limit` blocks of a list with plain links, which may cross slabs. */
-struct plumber_error *slabs_take_cached_list(struct slab_heap *slabs, uint64_t size,
-					     enum cell_kind kind, uint64_t limit,
-					     struct free_list *list);
+					uint64_t from, bool *taken);

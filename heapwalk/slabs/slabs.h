@@ -69,6 +69,8 @@ struct plumber_error *slabs_add(struct slab_heap *slabs, struct slab slab);
 struct plumber_error *slabs_lay_out(struct slab_heap *slabs);
 /* The slab that holds `address`, or NULL. They must have been laid out. */
 const struct slab *slabs_find(const struct slab_heap *slabs, uint64_t address);
+/* After release: the kind of its own block that starts there, or NULL. `size` may be 0 for any. */
+uint8_t *slabs_kind_at(const struct slab_heap *slabs, uint64_t address, uint64_t size);
 /* Gives each of `arenas` the spare slabs that bear its number, as memory that it could return. */
 struct plumber_error *slabs_list_spare(const struct slab_heap *slabs, heap_arena_vec *arenas);
 

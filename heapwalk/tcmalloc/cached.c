@@ -22,19 +22,6 @@ static void follower_free(struct follower *follower)
 	vec_free(&follower->kinds);
 }
 
-/* The kind of the block of that size which starts there, or NULL if none does. */
-static uint8_t *kind_of_block(const struct tcmalloc *tcmalloc, uint64_t address, uint64_t size)
-{
-	const struct heap *heap = tcmalloc->slabs.heap;
-	struct cell cell;
-
-	if (!cells_find(&heap->cells, address, &cell) || cell.start != address ||
-	    !region_is_walked_by(heap, cell.region, tcmalloc) || cell_size(&cell) != size ||
-	    heap->cells.kinds[cell.number] > CELL_FREE)
-		return NULL;
-	return &heap->cells.kinds[cell.number];
-}
-
 static void note_break(struct follower *follower, struct damage damage)
 {
 	if (!follower->broken)
@@ -51,7 +38,8 @@ static struct plumber_error *follow(struct follower *follower, const struct cach
 	follower->kinds.count = 0;
 	follower->broken = false;
 	for (; block && follower->steps_left; follower->steps_left--) {
-		uint8_t *kind = kind_of_block(tcmalloc, block, tcmalloc->sizes[list->size_class]);
+		uint8_t *kind =
+			slabs_kind_at(&tcmalloc->slabs, block, tcmalloc->sizes[list->size_class]);
 
 		if (kind && *kind == CELL_FREE)
 			note_break(follower,

@@ -245,8 +245,11 @@ struct plumber_error *tcmalloc_settle(void *state, const struct slots *slots)
 		slots_doubt(slots);
 		return NULL;
 	}
-	/* It is being cut up or given back, with no lock held, so a fork can leave it thus. */
-	if (!slab->tally) {
+	/*
+	 * It is being cut up or given back, with no lock held, so a fork can leave it thus. With
+	 * nobody to be doing that, the count has been overwritten, and its blocks may be in use.
+	 */
+	if (!slab->tally && (tcmalloc->forked || tcmalloc->slabs.busy.at_work)) {
 		memset(slots->kinds, CELL_FREE, slab->slots);
 		return NULL;
 	}
