@@ -184,14 +184,16 @@ void arena_account_add(struct arena_account *total, const struct arena_account *
 
 bool account_next_allocator(const arena_account_vec *arenas, struct allocator_account *account)
 {
-	const struct arena_account *first = account->end ?: arenas->items;
+	const size_t first = account->end ? (size_t)(account->end - arenas->items) : 0;
 
-	if (!first || first == arenas->items + arenas->count)
+	if (!arenas->items || first == arenas->count)
 		return false;
-	*account = (struct allocator_account){ .first = first, .end = first };
-	do
-		arena_account_add(&account->total, account->end++);
-	while (account->end <= vec_last(arenas) &&
-	       strcmp(account->end->allocator, first->allocator) == 0);
+	*account = (struct allocator_account){ .first = &arenas->items[first] };
+	for (size_t i = first; i < arenas->count; i++) {
+		if (strcmp(arenas->items[i].allocator, account->first->allocator) != 0)
+			break;
+		arena_account_add(&account->total, &arenas->items[i]);
+		account->end = &arenas->items[i + 1];
+	}
 	return true;
 }
