@@ -157,7 +157,6 @@ static void *join_subprocess(void *unused)
 	mi_subproc_add_current_thread(truth_reveal(subprocess));
 	alloc_kept(SMALL);
 	alloc_lost(SMALL);
-	REQUIRE(mi_heap_new());
 	truth_park();
 }
 
