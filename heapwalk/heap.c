@@ -144,6 +144,10 @@ struct plumber_error *heap_survey(struct heap *heap, const stack_vec *stacks)
 	heap->cells.regions = all;
 	all = (region_vec){ 0 };
 	TRY(order_regions(heap));
+	ranges_normalise(&heap->lodged);
+	vec_for_each(range, &heap->lodged)
+		TRY(ranges_add(&heap->owned, *range));
+	ranges_normalise(&heap->owned);
 	return cells_init(&heap->cells, heap->budget);
 }
 
@@ -175,10 +179,20 @@ static struct plumber_error *begin_regions(struct heap *heap, size_t count)
 	return NULL;
 }
 
+static void drop_lodged(const range_vec *lodged, const struct window *window)
+{
+	const uint64_t end = window->start + window->size;
+
+	for (const struct range *range = ranges_from(lodged, window->start);
+	     range && range <= vec_last(lodged) && range->start < end; range++)
+		window_drop(window, range->start, min_u64(range->end, end));
+}
+
 struct plumber_error *heap_walk(struct heap *heap, size_t region, const struct window *window)
 {
 	const struct walker *walker = walker_of(heap, &heap->cells.regions.items[region]);
 
+	drop_lodged(&heap->lodged, window);
 	TRY(begin_regions(heap, region + 1));
 	TRY(cells_prepare(&heap->cells, window->size));
 	return walker->allocator->walk(walker->state, &heap->cells.regions.items[region], window);
@@ -266,6 +280,7 @@ void heap_free(struct heap *heap)
 	free(TAKE(heap->recent_pages));
 	cells_free(&heap->cells);
 	vec_free(&heap->owned);
+	vec_free(&heap->lodged);
 	arenas_free(&heap->arenas);
 	vec_free(&heap->damage);
 }

@@ -27,7 +27,8 @@ struct heap {
 
 	VEC(struct walker) walkers;
 	struct cells cells;
-	range_vec owned; /* the allocator's memory and its bookkeeping, none of which is a root */
+	range_vec owned;  /* the allocator's memory and its bookkeeping, none of which is a root */
+	range_vec lodged; /* more of that, which may lie in a block of another allocator's */
 	heap_arena_vec arenas;
 	damage_vec damage;
 	struct recent_page *recent_pages;

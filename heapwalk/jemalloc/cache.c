@@ -102,7 +102,8 @@ static bool read_split(const struct jemalloc *jemalloc, uint64_t address, struct
 	cache->stack = split_stack(jemalloc, words[last - 1], cache->alive);
 	cache->state = (struct range){ other, address };
 	read_split_bins(jemalloc, address + WORD, words[last - 1] + WORD, cache);
-	return cache->state.end > address;
+	/* From 5.3.1 the bins of a destroyed one are cleared, but not the address of its stack. */
+	return cache->state.end > address || !cache->alive;
 }
 
 static void read_counted_bins(const struct jemalloc *jemalloc, uint64_t address, unsigned limit,

@@ -6,6 +6,7 @@
 #define TLS_MODULE_LIMIT 1024
 #define NEIGHBOURHOOD KIB /* within which a thread also caches leaves of the tree */
 #define MANY_BINS 16
+#define COUNTERS_REACH 8 /* in words */
 #define EXPLICIT_LIMIT 4094
 #define NEEDS_REMAKING 1 /* in the table, for an explicit cache that has been flushed */
 #define CACHED_LIMIT (1 << 26)
@@ -65,7 +66,7 @@ static struct plumber_error *add_cache(struct jemalloc *jemalloc, const struct c
 	if (!cache->alive || map_get(&jemalloc->known_stacks, cache->stack.start) != MAP_ABSENT)
 		return NULL;
 	TRY(map_put(&jemalloc->known_stacks, cache->stack.start, 0));
-	TRY(vec_push(&jemalloc->stacks, cache->stack.start));
+	TRY(vec_push(&jemalloc->own_blocks, cache->stack.start));
 	return jemalloc_each_word(
 		jemalloc,
 		(struct range){ cache->bins[0].start, cache->bins[cache->bin_count - 1].end },
@@ -80,6 +81,22 @@ static struct plumber_error *learn_stack_shape(struct jemalloc *jemalloc, const 
 	jemalloc->stack_size = range_size(cache->stack);
 	for (unsigned class = 0; class < cache->bin_count; class ++)
 		TRY(vec_push(&jemalloc->bin_ends, cache->bins[class].end - cache->stack.start));
+	return NULL;
+}
+
+/* Before 5.3, a block of counters follows a thread's two arenas, shortly before its cache. */
+static struct plumber_error *note_counters(struct jemalloc *jemalloc, const struct cache *cache)
+{
+	uint64_t words[COUNTERS_REACH];
+
+	if (jemalloc->layout.release->cache_style == CACHE_SPLIT ||
+	    !peek(jemalloc->slabs.heap, cache->state.start - sizeof(words), words, sizeof(words)))
+		return NULL;
+	for (size_t i = 2; i < ARRAY_SIZE(words); i++)
+		if (ranges_have(&jemalloc->metadata, words[i - 2]) &&
+		    ranges_have(&jemalloc->metadata, words[i - 1]) &&
+		    slabs_find(&jemalloc->slabs, words[i]))
+			return vec_push(&jemalloc->own_blocks, words[i]);
 	return NULL;
 }
 
@@ -112,7 +129,7 @@ static struct plumber_error *consider_tls(void *context, uint64_t address, uint6
 {
 	struct tls_search *search = context;
 	struct jemalloc *jemalloc = search->jemalloc;
-	range_vec *owned = &jemalloc->slabs.heap->owned;
+	range_vec *lodged = &jemalloc->slabs.heap->lodged; /* dynamic TLS comes from malloc */
 	const uint64_t key = search->previous;
 	struct cache cache;
 
@@ -121,7 +138,7 @@ static struct plumber_error *consider_tls(void *context, uint64_t address, uint6
 		return NULL;
 	/* The memory that a leaf maps may well start with a block. */
 	if (jemalloc_has_leaf(jemalloc, key, word))
-		return ranges_add(owned, (struct range){ address - WORD, address });
+		return ranges_add(lodged, (struct range){ address - WORD, address });
 
 	const uint64_t start = jemalloc_guess_cache(jemalloc, address, word);
 	if (!start || !jemalloc_read_cache(jemalloc, start, &cache)) {
@@ -131,9 +148,11 @@ static struct plumber_error *consider_tls(void *context, uint64_t address, uint6
 	search->found = cache.state;
 	search->found_alive = cache.alive;
 	/* One that is being made or destroyed has only these pointers to its stack. */
-	if (cache.alive || !search->suspect)
-		TRY(ranges_add(owned, cache.state));
+	if (cache.alive || !search->suspect || !(search->stack->thread || search->stack->vanished))
+		TRY(ranges_add(lodged, cache.state));
 	TRY(learn_stack_shape(jemalloc, &cache));
+	if (cache.alive)
+		TRY(note_counters(jemalloc, &cache));
 	return add_cache(jemalloc, &cache, search->in_doubt);
 }
 
@@ -286,8 +305,8 @@ static void doubt_orphans(struct jemalloc *jemalloc)
 
 struct plumber_error *jemalloc_apply_caches(struct jemalloc *jemalloc)
 {
-	vec_for_each(stack, &jemalloc->stacks) {
-		uint8_t *kind = slabs_kind_at(&jemalloc->slabs, *stack, 0);
+	vec_for_each(block, &jemalloc->own_blocks) {
+		uint8_t *kind = slabs_kind_at(&jemalloc->slabs, *block, 0);
 
 		if (kind)
 			*kind = CELL_INTERNAL;

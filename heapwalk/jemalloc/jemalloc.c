@@ -26,7 +26,7 @@ static void jemalloc_free(void *state)
 	vec_free(&jemalloc->metadata);
 	vec_free(&jemalloc->anchors);
 	vec_free(&jemalloc->free_slots);
-	vec_free(&jemalloc->stacks);
+	vec_free(&jemalloc->own_blocks);
 	map_free(&jemalloc->known_stacks);
 	vec_free(&jemalloc->cached);
 	vec_free(&jemalloc->bin_ends);

@@ -52,7 +52,7 @@ struct jemalloc {
 	uint64_t root;	 /* 0 if unknown */
 
 	u64_vec free_slots; /* bitmaps; a slab's note is the index of its own */
-	u64_vec stacks;	    /* the blocks in which caches keep their pointers */
+	u64_vec own_blocks; /* the stacks of caches, and the counters of threads */
 	struct map known_stacks;
 	VEC(struct cached_block) cached;
 	uint64_t stack_size; /* of any thread's */
