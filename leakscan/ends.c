@@ -1,5 +1,7 @@
 #include "leakscan/ends.h"
 
+#include "leakscan/names/containers.h"
+
 /* Finds the bits of a span's links, in rising order. */
 struct cursor {
 	const uint64_t *kept;
@@ -61,4 +63,28 @@ COUNTS_BITS static void recognise(const struct graph *graph, const struct span *
 void ends_recognise(const struct graph *graph, const struct span *span)
 {
 	recognise(graph, span);
+}
+
+static bool may_be_empty_array(const struct cells *cells, uint32_t number)
+{
+	if (!cells_has_trait(cells, number, TRAIT_COOKIE_8))
+		return false;
+
+	const struct cell cell = cells_get(cells, number);
+	return cell.region->size_classes && cell_size(&cell) == WORD;
+}
+
+void ends_doubt_empty_arrays(struct plumber_target *target, struct cells *cells)
+{
+	const uint8_t *end = cells->kinds + cells->count;
+	bool is_cxx = false;
+
+	for (uint8_t *at = cells->kinds; (at = memchr(at, VERDICT_LEAKED, (size_t)(end - at)));
+	     at++) {
+		if (!may_be_empty_array(cells, (uint32_t)(at - cells->kinds)))
+			continue;
+		if (!is_cxx && !(is_cxx = target_uses_cxx(target)))
+			return;
+		*at = VERDICT_MAYBE;
+	}
 }

@@ -8,3 +8,8 @@
 
 /* Gives LINK_END_OF_PREVIOUS to such ends among a span's links, which have been resolved. */
 void ends_recognise(const struct graph *graph, const struct span *span);
+/*
+ * `new T[0]` returns the end of a block that holds only its count, and so the start of the next.
+ * In a C++ program, makes each LEAKED block that may be one MAYBE_LEAKED.
+ */
+void ends_doubt_empty_arrays(struct plumber_target *target, struct cells *cells);

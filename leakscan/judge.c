@@ -1,6 +1,7 @@
 /* The verdicts: passes of marking, each of which trusts more links than the last. */
 #include "leakscan/below_stack.h"
 #include "leakscan/caveats.h"
+#include "leakscan/ends.h"
 #include "leakscan/idioms.h"
 
 static void replace_verdicts(struct cells *cells, uint8_t old, enum verdict verdict)
@@ -34,6 +35,7 @@ struct plumber_error *judge_run(struct plumber_scan *scan)
 	     from = VERDICT_MAYBE)
 		mark_pass(&marker, LINK_TAGGED, VERDICT_MAYBE);
 	mark_pass(&marker, LINK_HEADER, VERDICT_MAYBE_STALE);
+	ends_doubt_empty_arrays(scan->target, cells);
 
 	TRY(caveats_on_omissions(scan));
 	if (warnings_worst(&scan->warnings) == IMPACT_ROOTS_MISSING) {

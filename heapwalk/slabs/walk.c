@@ -51,6 +51,8 @@ static void add_slots(struct slab_heap *slabs, const struct region *region, cons
 			first_words[slot] = load_u64(bytes);
 			traits_note(cells, number, bytes, stride, slack);
 		}
+		if (stride == WORD && !first_words[slot])
+			set_trait(cells, number, TRAIT_COOKIE_8); /* of an empty array */
 		if (unlikely(slab->rounds_up))
 			set_trait(cells, number, TRAIT_ROUNDED_UP);
 	}

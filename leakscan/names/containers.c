@@ -47,7 +47,7 @@ static bool has_new_linked_in(struct plumber_target *target, const struct module
 		       : linkage_find_strings(target, module, &(const char *){ "St9bad_alloc" }, 1);
 }
 
-static bool uses_cxx(struct plumber_target *target)
+bool target_uses_cxx(struct plumber_target *target)
 {
 	const struct module *program = target_main_module(target);
 
@@ -55,14 +55,15 @@ static bool uses_cxx(struct plumber_target *target)
 		vec_for_each(module, &target->modules)
 			if (calls_new(target, module))
 				return true;
-	return program && has_new_linked_in(target, program);
+	return program && (has_new_linked_in(target, program) ||
+			   linkage_read(target, program, &(const char *){ "_Znam" }, 1).defines);
 }
 
 /* In a C program the same shapes are somebody's own lists and trees. */
 static bool may_be_cxx(const struct plumber_scan *scan, struct containers *known)
 {
 	if (!known->language_checked)
-		known->is_cxx = uses_cxx(scan->target);
+		known->is_cxx = target_uses_cxx(scan->target);
 	known->language_checked = true;
 	return known->is_cxx;
 }

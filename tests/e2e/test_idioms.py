@@ -98,7 +98,11 @@ class InCxx(PointerCase):
     def test_later_base_classes(self):
         self.check("bases")
 
+    @harness.any_allocator
+    @harness.needs_cxx
     def test_empty_array_and_distant_base_class_stay_doubtful(self):
+        if harness.ALLOCATOR != "glibc" and "-s" in harness.LIBC_LDFLAGS:
+            self.skipTest("stripped, and with no C++ library, the target shows no sign of C++")
         self.check("unrecognised")
 
 
