@@ -22,7 +22,6 @@ def allocated(blocks):
     return {address for address, block in blocks.items() if block.state not in (FREE, GONE)}
 
 
-@harness.any_allocator
 class RandomPrograms(harness.TestCase):
     def program(self, seed, **options):
         return cores.Dumpable(self.scratch(), str(seed), **options,
@@ -54,6 +53,7 @@ class RandomPrograms(harness.TestCase):
                 core.unlink()
 
 
+@harness.any_allocator
 class Live(RandomPrograms):
     def test_process_and_snapshot(self):
         self.check(some_seeds(8), cores.Dumpable.snapshot)
@@ -62,6 +62,7 @@ class Live(RandomPrograms):
         self.check(some_seeds(2), cores.Dumpable.snapshot, env={"MALLOC_ARENA_MAX": "2"})
 
 
+@harness.any_allocator
 class Dumped(RandomPrograms):
     def test_kernel_core(self):
         self.check(some_seeds(2), cores.Dumpable.kernel_core)

@@ -46,6 +46,7 @@ struct worker {
 static struct block blocks[BLOCKS];
 static size_t block_count; /* after sort_blocks() */
 static char *volatile roots[ROOTS];
+static void *volatile earliest[4];
 static struct worker workers[WORKERS];
 static sem_t turn_over;
 static unsigned short random_state[3];
@@ -364,7 +365,9 @@ int main(int argc, char **argv)
 	/* For some seeds it stays low. For the others the first mmapped block freed raises it. */
 	if (seed % 2)
 		mallopt(M_MMAP_THRESHOLD, 128 * KIB);
-	free(malloc(1)); /* which sets malloc up */
+	/* This sets malloc up. libc's frames may still point at what a constructor had there. */
+	for (size_t i = 0; i < COUNT_OF(earliest); i++)
+		earliest[i] = truth_clear(malloc(1));
 	truth_fact("workers", WORKERS);
 	truth_scrub(); /* or the next frame keeps the address of that block, which will be reused */
 	truth_serve(NULL, obey);
