@@ -1,6 +1,8 @@
 /* A thread of the target, as it was when held. */
 #pragma once
 
+#include <linux/futex.h>
+#include <sys/syscall.h>
 #include <sys/types.h>
 #include <sys/user.h>
 
@@ -31,4 +33,17 @@ typedef VEC(struct thread) thread_vec;
 static inline long thread_syscall(const struct thread *thread)
 {
 	return (long)thread->registers.orig_rax;
+}
+
+/*
+ * A condition variable uses another operation. A wait with a time limit that a stop has interrupted
+ * resumes as restart_syscall, and then only its arguments tell what it was.
+ */
+static inline bool thread_waits_for_mutex(const struct thread *thread)
+{
+	const int operation = (int)thread->registers.rsi;
+
+	if (thread_syscall(thread) == SYS_restart_syscall)
+		return operation == FUTEX_WAIT_PRIVATE;
+	return thread_syscall(thread) == SYS_futex && (operation & FUTEX_CMD_MASK) == FUTEX_WAIT;
 }

@@ -2,7 +2,6 @@
 
 #include <elf.h>
 #include <limits.h>
-#include <linux/futex.h>
 #include <signal.h>
 #include <sys/syscall.h>
 #include <sys/ucontext.h>
@@ -153,13 +152,6 @@ static enum evidence weigh_callers(const struct busy *busy, const struct thread 
 	return busy->code.count ? NOT_INSIDE : PROBABLY_INSIDE;
 }
 
-/* A condition variable, on which a background thread sleeps, uses another operation. */
-static bool waits_for_mutex(const struct thread *thread)
-{
-	return thread_syscall(thread) == SYS_futex &&
-	       ((int)thread->registers.rsi & FUTEX_CMD_MASK) == FUTEX_WAIT;
-}
-
 static enum evidence weigh(const struct busy *busy, const struct thread *thread)
 {
 	if (!ranges_have(&busy->reach, thread->registers.rip))
@@ -182,7 +174,7 @@ static enum evidence weigh(const struct busy *busy, const struct thread *thread)
 	}
 	if (busy->weigh_wait)
 		return busy->weigh_wait(busy->context, thread, callers);
-	return waits_for_mutex(thread) ? callers : NOT_INSIDE;
+	return thread_waits_for_mutex(thread) ? callers : NOT_INSIDE;
 }
 
 bool busy_thread(const struct busy *busy, const struct thread *thread, unsigned round)

@@ -1,8 +1,6 @@
 #include "heapwalk/suspects.h"
 
 #include <errno.h>
-#include <linux/futex.h>
-#include <sys/syscall.h>
 
 #define DEPTH (32 * KIB)
 /* The most that the allocator's outermost frame takes. */
@@ -14,16 +12,13 @@ enum {
 	LAST_RESTART_CODE = 516,
 };
 
-/* An allocator sleeps only for a lock. Condition variables use another operation. */
+/* An allocator sleeps only for a lock. */
 static bool is_asleep(const struct thread *thread)
 {
 	const uint64_t error = -thread->registers.rax;
 
-	if (thread_syscall(thread) < 0 ||
-	    (error != EINTR && (error < FIRST_RESTART_CODE || error > LAST_RESTART_CODE)))
-		return false;
-	return thread_syscall(thread) != SYS_futex ||
-	       ((int)thread->registers.rsi & FUTEX_CMD_MASK) != FUTEX_WAIT;
+	return thread_syscall(thread) >= 0 && !thread_waits_for_mutex(thread) &&
+	       (error == EINTR || (error >= FIRST_RESTART_CODE && error <= LAST_RESTART_CODE));
 }
 
 struct plumber_error *suspects_consider(struct suspects *suspects, struct plumber_target *target,

@@ -7,15 +7,16 @@
 #define LARGEST_GAP (24 * KIB)
 #define MARGIN KIB
 
-/* Its locks sleep and wake on a futex, or else yield. Condition variables use another operation. */
+/* Its locks sleep and wake on a futex, or else yield. */
 static enum evidence weigh_wait(const void *context, const struct thread *thread,
 				enum evidence callers)
 {
 	const int operation = (int)thread->registers.rsi & FUTEX_CMD_MASK;
+	const bool wakes = thread_syscall(thread) == SYS_futex && operation == FUTEX_WAKE;
 
-	if (thread_syscall(thread) == SYS_futex)
-		return operation == FUTEX_WAIT || operation == FUTEX_WAKE ? callers : NOT_INSIDE;
-	return thread_syscall(thread) == SYS_sched_yield ? callers : NOT_INSIDE;
+	return wakes || thread_waits_for_mutex(thread) || thread_syscall(thread) == SYS_sched_yield
+		       ? callers
+		       : NOT_INSIDE;
 }
 
 /* Code refers to a table by its start. In all of a large one, chance would find references too. */
