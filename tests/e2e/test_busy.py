@@ -20,8 +20,8 @@ def repeats(usual, in_matrix, soak):
 class Busy(cores.Dumpable):
     """It has no time to read, so its commands are signals."""
 
-    def __init__(self, directory, threads, *sources):
-        super().__init__(directory, threads, program=harness.build("busy.c", *sources))
+    def __init__(self, directory, threads, *flags):
+        super().__init__(directory, threads, program=harness.build("busy.c", *flags))
 
     def tell(self, command):
         self.process.send_signal(command)
@@ -32,8 +32,8 @@ class BusyCase(harness.TestCase):
     def setUp(self):
         self.scans = []
 
-    def start_busy(self, threads, *sources):
-        target = Busy(self.scratch(), threads, *sources)
+    def start_busy(self, threads, *flags):
+        target = Busy(self.scratch(), threads, *flags)
         self.addCleanup(target.close)
         return target
 
@@ -122,6 +122,18 @@ class InSlowCallees(BusyCase):
         target = self.start_busy(THREADS, harness.TARGETS / "slow_callees.c")
         for _ in range(repeats(25, in_matrix=25, soak=1000)):
             self.scan_both_ways(target.source)
+
+
+@harness.only_with("tcmalloc")
+class InContention(BusyCase):
+    """A thread that waits to free a huge block knows it only by its span."""
+
+    timeout = 300
+
+    def test_threads(self):
+        target = self.start_busy(THREADS, "-DMOSTLY_HUGE=1")
+        for _ in range(repeats(60, in_matrix=60, soak=1000)):
+            self.scan(target.source, "leaks")
 
 
 class Frozen(BusyCase):

@@ -7,6 +7,11 @@
  */
 #include "tests/targets/scenario.h"
 
+/* If so, threads spend their time waiting for the lock on whole pages, and touch few of those. */
+#ifndef MOSTLY_HUGE
+#define MOSTLY_HUGE 0
+#endif
+
 enum {
 	SLOTS = 256,
 	LONGEST_LIFE = 40000, /* in steps */
@@ -32,7 +37,7 @@ static size_t any_size(unsigned *seed)
 {
 	const size_t dice = below(seed, 256);
 
-	if (dice == 0)
+	if (dice < (MOSTLY_HUGE ? 200 : 1))
 		return MMAPPED + below(seed, MMAPPED);
 	return sizeof(struct node) + below(seed, dice < 8 ? 64 * KIB : dice < 96 ? LARGE : 128);
 }
@@ -44,7 +49,7 @@ static void *allocate(unsigned *seed, size_t size)
 
 	switch (below(seed, 8)) {
 	case 0:
-		return calloc(1, size);
+		return MOSTLY_HUGE ? malloc(size) : calloc(1, size);
 	case 1:
 		REQUIRE(posix_memalign(&block, alignment, size) == 0);
 		return block;
@@ -95,7 +100,7 @@ static void step(unsigned *seed)
 {
 	struct node *node = swap_with_any_slot(seed, NULL);
 
-	node = node && below(seed, 2) ? resize(seed, node) : make_node(seed, node);
+	node = node && !MOSTLY_HUGE && below(seed, 2) ? resize(seed, node) : make_node(seed, node);
 	free_chain(swap_with_any_slot(seed, node));
 	if (below(seed, 20000) == 0)
 		malloc_trim(0);
