@@ -2,7 +2,6 @@
 
 #include <elf.h>
 #include <limits.h>
-#include <linux/futex.h>
 #include <signal.h>
 #include <sys/syscall.h>
 #include <sys/ucontext.h>
@@ -14,6 +13,8 @@
 #define REFERENCE_SIZE 5 /* a ModRM byte and a displacement */
 /* memcpy and the lock functions push at most two words. */
 #define LEAF_FRAME_WORDS 3
+/* Only the vDSO and its wrapper push more than this. */
+#define USUAL_FRAME_WORDS 16
 #define IN_FLIGHT_STACK_WORDS 128
 /* How much stack a signal handler may have used, for its frame still to be found. */
 #define HANDLER_DEPTH (4 * PAGE)
@@ -130,10 +131,11 @@ struct plumber_error *busy_find_code(struct busy *busy, struct range module,
 			TRY(ranges_add(&busy->reach, other->range));
 	vec_for_each(mapping, &target->mappings) {
 		if (mapping->range.start == target_auxv(target, AT_SYSINFO_EHDR))
-			TRY(ranges_add(&busy->reach, mapping->range));
+			busy->vdso = mapping->range;
 		if (!clues && (mapping->flags & MAPPING_EXECUTE))
 			TRY(ranges_add(&busy->code, range_overlap(mapping->range, module)));
 	}
+	TRY(ranges_add(&busy->reach, busy->vdso));
 	ranges_normalise(&busy->reach);
 	return clues ? search_module(busy, module, clues) : NULL;
 }
@@ -151,19 +153,15 @@ static bool is_probe_area(const struct busy *busy, uint64_t address)
 
 static enum evidence weigh_callers(const struct busy *busy, const struct thread *thread)
 {
-	for (size_t i = 0; i < STACK_TIP_WORDS; i++)
+	const bool reads_clock = range_has(busy->vdso, thread->registers.rip) ||
+				 thread_syscall(thread) == SYS_clock_gettime;
+
+	for (size_t i = 0; i < (reads_clock ? STACK_TIP_WORDS : USUAL_FRAME_WORDS); i++)
 		if (ranges_have(&busy->code, thread->stack_tip[i]) ||
 		    is_probe_area(busy, thread->stack_tip[i]))
 			return i < LEAF_FRAME_WORDS || busy->calls_deep ? PROBABLY_INSIDE
 									: PERHAPS_INSIDE;
 	return busy->code.count ? NOT_INSIDE : PROBABLY_INSIDE;
-}
-
-/* A condition variable, on which a background thread sleeps, uses another operation. */
-static bool waits_for_mutex(const struct thread *thread)
-{
-	return thread_syscall(thread) == SYS_futex &&
-	       ((int)thread->registers.rsi & FUTEX_CMD_MASK) == FUTEX_WAIT;
 }
 
 static enum evidence weigh(const struct busy *busy, const struct thread *thread)
@@ -190,7 +188,7 @@ static enum evidence weigh(const struct busy *busy, const struct thread *thread)
 	}
 	if (busy->weigh_wait)
 		return busy->weigh_wait(busy->context, thread, callers);
-	return waits_for_mutex(thread) ? callers : NOT_INSIDE;
+	return thread_waits_for_mutex(thread) ? callers : NOT_INSIDE;
 }
 
 bool busy_thread(const struct busy *busy, const struct thread *thread, unsigned round)
@@ -202,11 +200,12 @@ bool busy_thread(const struct busy *busy, const struct thread *thread, unsigned 
 	return round < patience[weigh(busy, thread)];
 }
 
-static struct plumber_error *note_words(u64_vec *words, const void *bytes, size_t size)
+static struct plumber_error *note_suspect(struct busy *busy, const struct thread *thread,
+					  bool inside)
 {
-	for (size_t at = 0; at + WORD <= size; at += WORD)
-		TRY(vec_push(words, load_u64((const char *)bytes + at)));
-	return NULL;
+	return busy->wary ? suspects_consider(&busy->suspects, busy->heap->target, &busy->code,
+					      thread, inside)
+			  : NULL;
 }
 
 static struct plumber_error *note_busy(struct busy *busy, const struct thread *thread,
@@ -218,11 +217,12 @@ static struct plumber_error *note_busy(struct busy *busy, const struct thread *t
 
 	/* What a thread crashed on inside malloc is damage, not work in progress. */
 	busy->unsettled |= evidence >= PROBABLY_INSIDE && !thread->crashed;
+	busy->at_work |= !thread->crashed;
 
 	TRY(vec_push(&busy->threads, thread->registers.fs_base));
-	TRY(note_words(&busy->in_flight, stack, size));
-	TRY(note_words(&busy->in_flight, &thread->registers, sizeof(thread->registers)));
-	return note_words(&busy->in_flight, thread->vector_state, thread->vector_size);
+	TRY(keys_append(&busy->in_flight, stack, size));
+	TRY(keys_append(&busy->in_flight, &thread->registers, sizeof(thread->registers)));
+	return keys_append(&busy->in_flight, thread->vector_state, thread->vector_size);
 }
 
 /* A frame names its signal only under SA_SIGINFO, so this goes by the registers. */
@@ -253,11 +253,14 @@ static struct plumber_error *survey_interrupted(struct busy *busy, uint64_t fs_b
 		    sizeof(thread.stack_tip));
 
 	const enum evidence evidence = weigh(busy, &thread);
-	if (evidence < PROBABLY_INSIDE)
-		return NULL;
 	thread.vector_size = (uint32_t)target_read(busy->heap->target, (uintptr_t)context->fpregs,
 						   thread.vector_state, sizeof(*context->fpregs));
-	TRY(note_words(&busy->in_flight, saved, sizeof(context->gregs)));
+	TRY(note_suspect(busy, &thread, evidence >= PROBABLY_INSIDE));
+	if (busy->wary)
+		TRY(keys_append(&busy->suspects.words, saved, sizeof(context->gregs)));
+	if (evidence < PROBABLY_INSIDE)
+		return NULL;
+	TRY(keys_append(&busy->in_flight, saved, sizeof(context->gregs)));
 	return note_busy(busy, &thread, evidence);
 }
 
@@ -288,16 +291,21 @@ static struct plumber_error *survey_signal_frames(struct busy *busy, const struc
 struct plumber_error *busy_survey(struct busy *busy)
 {
 	/* Weak evidence that has outlasted its rounds of running on is stale. */
-	const enum evidence enough = busy->heap->could_run_on ? PROBABLY_INSIDE : PERHAPS_INSIDE;
+	const enum evidence enough =
+		busy->heap->could_run_on && !busy->impatient ? PROBABLY_INSIDE : PERHAPS_INSIDE;
 
 	vec_for_each(thread, &busy->heap->target->threads) {
 		const enum evidence evidence = weigh(busy, thread);
 
 		if (evidence >= enough)
 			TRY(note_busy(busy, thread, evidence));
-		if (!target_overdue(busy->heap->target))
-			TRY(survey_signal_frames(busy, thread));
+		if (target_overdue(busy->heap->target))
+			continue;
+		TRY(note_suspect(busy, thread, evidence >= enough));
+		TRY(survey_signal_frames(busy, thread));
 	}
+	vec_sort(&busy->in_flight, compare_keys);
+	suspects_sort(&busy->suspects);
 	return NULL;
 }
 
@@ -314,13 +322,34 @@ struct plumber_error *busy_report_damage(struct busy *busy, struct damage damage
 	busy->saw_inconsistency = true;
 	if (busy->unsettled || busy->heap->target->content.lost.count)
 		return NULL;
-	return damage_add(&busy->heap->damage, damage);
+	return damage_add(busy->suspects.threads.count ? &busy->withheld : &busy->heap->damage,
+			  damage);
 }
 
-struct plumber_error *busy_warn(const struct busy *busy)
+/* What looks broken is damage, unless a suspect turns out to be in mid-operation after all. */
+static struct plumber_error *try_suspects(struct busy *busy)
+{
+	vec_for_each(thread, &busy->heap->target->threads) {
+		const uint64_t descriptor = thread->registers.fs_base;
+
+		if (thread->crashed || !suspects_include(&busy->suspects, descriptor) ||
+		    (busy_has_thread(busy, descriptor) && !busy->at_work))
+			continue;
+		TRY(suspect_convict(busy->heap, &busy->code, thread, &busy->unsettled));
+		if (busy->unsettled)
+			return vec_push(&busy->threads, descriptor);
+	}
+	vec_for_each(damage, &busy->withheld)
+		TRY(damage_add(&busy->heap->damage, *damage));
+	return NULL;
+}
+
+struct plumber_error *busy_warn(struct busy *busy)
 {
 	const struct heap *heap = busy->heap;
 
+	if (busy->withheld.count)
+		TRY(try_suspects(busy));
 	/* After a crash on damage, heap_damaged says all that this would. */
 	if (!busy->threads.count || heap->damage.count)
 		return NULL;
@@ -343,4 +372,6 @@ void busy_free(struct busy *busy)
 	vec_free(&busy->reach);
 	vec_free(&busy->in_flight);
 	vec_free(&busy->threads);
+	suspects_free(&busy->suspects);
+	vec_free(&busy->withheld);
 }

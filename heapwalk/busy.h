@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "heapwalk/heap.h"
+#include "heapwalk/suspects.h"
 
 /* A return address on the stack may be stale, and the deeper it lies the likelier that is. */
 enum evidence {
@@ -19,6 +19,7 @@ struct busy {
 	struct heap *heap;
 	range_vec code;	 /* the allocator's; empty if it could not be found */
 	range_vec reach; /* all that may run on its behalf: its module, libc and the vDSO */
+	struct range vdso;
 	/*
 	 * For a thread in a system call that maps no memory: whether it waits for the allocator's
 	 * lock, given what its stack says. Without this, any wait for a mutex is as its stack says.
@@ -27,12 +28,17 @@ struct busy {
 				    enum evidence callers);
 	const void *context;
 	bool calls_deep; /* in mid-operation it calls parts of libc that have larger frames */
+	bool impatient;	 /* threads are not let run on until weak evidence has gone stale */
+	bool wary;	 /* the survey is to list suspects too */
 
 	/* The survey sets these. */
-	u64_vec in_flight; /* the words that busy threads have in hand */
+	u64_vec in_flight; /* the words that busy threads have in hand, sorted */
 	u64_vec threads;   /* the fs_base of each */
 	bool unsettled;	   /* one is in mid-operation, so what looks broken may not be */
+	bool at_work;	   /* one may be, and has not crashed */
 	bool saw_inconsistency;
+	struct suspects suspects;
+	damage_vec withheld; /* until the suspects have been cleared of it */
 };
 
 /* How to find an allocator's code in a module that has other code too. */
@@ -54,6 +60,6 @@ struct plumber_error *busy_survey(struct busy *busy);
 bool busy_has_thread(const struct busy *busy, uint64_t descriptor);
 /* Records damage, unless a busy thread or missing bytes may explain it. */
 struct plumber_error *busy_report_damage(struct busy *busy, struct damage damage);
-/* Adds the warning, if any is due, once the cells have their kinds. */
-struct plumber_error *busy_warn(const struct busy *busy);
+/* Adds any damage or warning that is still due, once the cells have their kinds. */
+struct plumber_error *busy_warn(struct busy *busy);
 void busy_free(struct busy *busy);

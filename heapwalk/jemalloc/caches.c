@@ -6,6 +6,7 @@
 #define TLS_MODULE_LIMIT 1024
 #define NEIGHBOURHOOD KIB /* within which a thread also caches leaves of the tree */
 #define MANY_BINS 16
+#define COUNTERS_REACH 8 /* in words */
 #define EXPLICIT_LIMIT 4094
 #define NEEDS_REMAKING 1 /* in the table, for an explicit cache that has been flushed */
 #define CACHED_LIMIT (1 << 26)
@@ -16,6 +17,15 @@ struct bin_reader {
 	bool in_doubt;
 	uint16_t class;
 };
+
+/* Whoever fills or flushes a bin must come back to it, and so has its address or a slot's. */
+static bool may_be_changing(const struct jemalloc *jemalloc, const struct bin *bin)
+{
+	const struct suspects *suspects = &jemalloc->slabs.busy.suspects;
+
+	return suspects_hold(suspects, bin->address) ||
+	       suspects_refer_to(suspects, (struct range){ bin->start, bin->end + 1 });
+}
 
 /*
  * A flush leaves a block in its bin for a while after freeing it, when another thread may have
@@ -32,13 +42,14 @@ static struct plumber_error *note_slot(void *context, uint64_t address, uint64_t
 	const struct bin *bin = &cache->bins[reader->class];
 	const struct layout *layout = &reader->jemalloc->layout;
 	const uint64_t size = jemalloc_class_size(layout, reader->class);
+	const bool in_doubt = reader->in_doubt || may_be_changing(reader->jemalloc, bin);
 	struct cached_block cached = { block, layout_is_large(layout, size) ? 0 : (uint32_t)size,
-				       reader->in_doubt };
+				       in_doubt };
 
 	/* What looks stashed may instead be the slots of a bin that has been overwritten. */
 	if (address < bin->full)
 		cached = (struct cached_block){ block, 0, true };
-	else if (address < bin->top && !(reader->in_doubt && bin->top == bin->end))
+	else if (address < bin->top && !(in_doubt && bin->top == bin->end))
 		return NULL;
 	if (reader->jemalloc->cached.count == CACHED_LIMIT)
 		return error_new(
@@ -55,7 +66,7 @@ static struct plumber_error *add_cache(struct jemalloc *jemalloc, const struct c
 	if (!cache->alive || map_get(&jemalloc->known_stacks, cache->stack.start) != MAP_ABSENT)
 		return NULL;
 	TRY(map_put(&jemalloc->known_stacks, cache->stack.start, 0));
-	TRY(vec_push(&jemalloc->stacks, cache->stack.start));
+	TRY(vec_push(&jemalloc->own_blocks, cache->stack.start));
 	return jemalloc_each_word(
 		jemalloc,
 		(struct range){ cache->bins[0].start, cache->bins[cache->bin_count - 1].end },
@@ -73,10 +84,26 @@ static struct plumber_error *learn_stack_shape(struct jemalloc *jemalloc, const 
 	return NULL;
 }
 
+/* Before 5.3, a block of counters follows a thread's two arenas, shortly before its cache. */
+static struct plumber_error *note_counters(struct jemalloc *jemalloc, const struct cache *cache)
+{
+	uint64_t words[COUNTERS_REACH];
+
+	if (jemalloc->layout.release->cache_style == CACHE_SPLIT ||
+	    !peek(jemalloc->slabs.heap, cache->state.start - sizeof(words), words, sizeof(words)))
+		return NULL;
+	for (size_t i = 2; i < ARRAY_SIZE(words); i++)
+		if (ranges_have(&jemalloc->metadata, words[i - 2]) &&
+		    ranges_have(&jemalloc->metadata, words[i - 1]) &&
+		    slabs_find(&jemalloc->slabs, words[i]))
+			return vec_push(&jemalloc->own_blocks, words[i]);
+	return NULL;
+}
+
 struct tls_search {
 	struct jemalloc *jemalloc;
 	const struct stack *stack;
-	bool in_doubt;
+	bool in_doubt, suspect;
 	uint64_t previous;  /* the last word seen */
 	struct range found; /* the last cache */
 	bool found_alive;
@@ -102,7 +129,7 @@ static struct plumber_error *consider_tls(void *context, uint64_t address, uint6
 {
 	struct tls_search *search = context;
 	struct jemalloc *jemalloc = search->jemalloc;
-	range_vec *owned = &jemalloc->slabs.heap->owned;
+	range_vec *lodged = &jemalloc->slabs.heap->lodged; /* dynamic TLS comes from malloc */
 	const uint64_t key = search->previous;
 	struct cache cache;
 
@@ -111,7 +138,7 @@ static struct plumber_error *consider_tls(void *context, uint64_t address, uint6
 		return NULL;
 	/* The memory that a leaf maps may well start with a block. */
 	if (jemalloc_has_leaf(jemalloc, key, word))
-		return ranges_add(owned, (struct range){ address - WORD, address });
+		return ranges_add(lodged, (struct range){ address - WORD, address });
 
 	const uint64_t start = jemalloc_guess_cache(jemalloc, address, word);
 	if (!start || !jemalloc_read_cache(jemalloc, start, &cache)) {
@@ -121,9 +148,11 @@ static struct plumber_error *consider_tls(void *context, uint64_t address, uint6
 	search->found = cache.state;
 	search->found_alive = cache.alive;
 	/* One that is being made or destroyed has only these pointers to its stack. */
-	if (cache.alive || !search->in_doubt)
-		TRY(ranges_add(owned, cache.state));
+	if (cache.alive || !search->suspect || !(search->stack->thread || search->stack->vanished))
+		TRY(ranges_add(lodged, cache.state));
 	TRY(learn_stack_shape(jemalloc, &cache));
+	if (cache.alive)
+		TRY(note_counters(jemalloc, &cache));
 	return add_cache(jemalloc, &cache, search->in_doubt);
 }
 
@@ -155,7 +184,10 @@ struct thread_search {
 static struct plumber_error *search_thread(struct thread_search *threads, const struct stack *stack,
 					   bool in_doubt)
 {
-	struct tls_search search = { threads->jemalloc, stack, .in_doubt = in_doubt };
+	const bool suspect = in_doubt || suspects_include(&threads->jemalloc->slabs.busy.suspects,
+							  stack->descriptor);
+	struct tls_search search = { threads->jemalloc, stack, .in_doubt = in_doubt,
+				     .suspect = suspect };
 	struct range *distances = &threads->distances;
 	const uint64_t top = stack->descriptor;
 	const struct range usual = { top - distances->end, top - distances->start };
@@ -169,7 +201,7 @@ static struct plumber_error *search_thread(struct thread_search *threads, const 
 	if (range_empty(*distances))
 		TRY(search_dynamic_tls(&search));
 	threads->missed_one |=
-		!in_doubt && range_empty(search.found) && search.most_bins >= MANY_BINS;
+		!suspect && range_empty(search.found) && search.most_bins >= MANY_BINS;
 	return NULL;
 }
 
@@ -234,19 +266,6 @@ struct plumber_error *jemalloc_survey_caches(struct jemalloc *jemalloc, const st
 	return NULL;
 }
 
-/* The kind of the block of ours that starts at `address`, or NULL. */
-static uint8_t *kind_at(const struct jemalloc *jemalloc, uint64_t address, uint64_t size)
-{
-	const struct heap *heap = jemalloc->slabs.heap;
-	struct cell cell;
-
-	return cells_find(&heap->cells, address, &cell) && cell.start == address &&
-			       region_is_walked_by(heap, cell.region, jemalloc) &&
-			       (!size || cell_size(&cell) == size)
-		       ? &heap->cells.kinds[cell.number]
-		       : NULL;
-}
-
 /* Whether the bottom of most bins would hold a block of that bin's class. */
 static bool looks_like_stack(const struct jemalloc *jemalloc, uint64_t block)
 {
@@ -258,8 +277,8 @@ static bool looks_like_stack(const struct jemalloc *jemalloc, uint64_t block)
 			heap_saved_pointer(jemalloc->slabs.heap, block + ends[class] - WORD);
 
 		if (word && (!class || ends[class] != ends[class - 1]))
-			votes += kind_at(jemalloc, word,
-					 jemalloc_class_size(&jemalloc->layout, class))
+			votes += slabs_kind_at(&jemalloc->slabs, word,
+					       jemalloc_class_size(&jemalloc->layout, class))
 					 ? 2
 					 : -1;
 	}
@@ -276,7 +295,7 @@ static void doubt_orphans(struct jemalloc *jemalloc)
 		     slab->stride == jemalloc->stack_size && !slab->arena && slot < slab->slots;
 		     slot++) {
 			const uint64_t block = slab_slot_address(slab, slot);
-			uint8_t *kind = kind_at(jemalloc, block, 0);
+			uint8_t *kind = slabs_kind_at(&jemalloc->slabs, block, 0);
 
 			if (kind && *kind == CELL_USED && looks_like_stack(jemalloc, block))
 				*kind = CELL_UNSURE;
@@ -286,22 +305,23 @@ static void doubt_orphans(struct jemalloc *jemalloc)
 
 struct plumber_error *jemalloc_apply_caches(struct jemalloc *jemalloc)
 {
-	vec_for_each(stack, &jemalloc->stacks) {
-		uint8_t *kind = kind_at(jemalloc, *stack, 0);
+	vec_for_each(block, &jemalloc->own_blocks) {
+		uint8_t *kind = slabs_kind_at(&jemalloc->slabs, *block, 0);
 
 		if (kind)
 			*kind = CELL_INTERNAL;
 	}
 	vec_for_each(block, &jemalloc->cached) {
-		uint8_t *kind =
-			block->in_doubt ? kind_at(jemalloc, block->address, block->size) : NULL;
+		uint8_t *kind = block->in_doubt ? slabs_kind_at(&jemalloc->slabs, block->address,
+								block->size)
+						: NULL;
 		bool taken;
 
 		if (kind && *kind == CELL_USED)
 			*kind = CELL_UNSURE;
 		if (!block->in_doubt)
-			TRY(slabs_take_cached(&jemalloc->slabs, block->address, block->size,
-					      CELL_FREE, 0, &taken));
+			TRY(slabs_take_cached(&jemalloc->slabs, block->address, block->size, 0,
+					      &taken));
 	}
 	doubt_orphans(jemalloc);
 	return NULL;

@@ -1,6 +1,8 @@
 /* musl's malloc, read without symbols. It has no caches: its records say which slots are free. */
 #include "heapwalk/musl/musl.h"
 
+#include <elf.h>
+#include <linux/futex.h>
 #include <sys/syscall.h>
 
 #include "heapwalk/musl/state.h"
@@ -8,7 +10,10 @@
 /* A static link scatters its functions. realloc() goes on longest after its last reference. */
 #define LARGEST_GAP (2 * KIB)
 #define MARGIN 1152
-#define FREED_MARK 0xff /* in the second byte of a tag */
+/* Threads queue for one lock, so a busy program always has some inside. What they hold is known. */
+#define PATIENCE 4
+#define LOADERS_GROUPS 4096 /* at most, if nothing else allocates from musl */
+#define FREED_MARK 0xff	    /* in the second byte of a tag */
 
 static void musl_free(void *state)
 {
@@ -21,14 +26,19 @@ static void musl_free(void *state)
 	free(musl);
 }
 
-/* Every wait in musl is a FUTEX_WAIT. Its own locks are negative while held, and in its bss. */
+/*
+ * Every wait in musl is a FUTEX_WAIT, but its own locks are in its bss, and negative while held.
+ * malloc() writes a block's tag only after it has woken the next waiter.
+ */
 static enum evidence weigh_wait(const void *context, const struct thread *thread,
 				enum evidence callers)
 {
 	const struct musl *musl = context;
+	const struct user_regs_struct *call = &thread->registers;
+	const bool wakes = ((int)call->rsi & FUTEX_CMD_MASK) == FUTEX_WAKE;
 	const bool is_for_lock = thread_syscall(thread) == SYS_futex &&
-				 range_has(musl->module, thread->registers.rdi) &&
-				 (int32_t)thread->registers.rdx < 0;
+				 range_has(musl->module, call->rdi) &&
+				 (wakes || (int)call->rdx < 0);
 
 	return is_for_lock ? callers : NOT_INSIDE;
 }
@@ -55,8 +65,10 @@ static struct plumber_error *detect(struct heap *heap)
 	*musl = (struct musl){ .heap = heap,
 			       .target = heap->target,
 			       .module = module->range,
-			       .busy = {
-				       .heap = heap, .weigh_wait = weigh_wait, .context = musl } };
+			       .busy = { .heap = heap,
+					 .impatient = true,
+					 .weigh_wait = weigh_wait,
+					 .context = musl } };
 	TRY(musl_find_context(musl));
 
 	bool found = musl->context;
@@ -77,7 +89,7 @@ static bool is_dormant(const void *state)
 
 static bool is_busy(const void *state, const struct thread *thread, unsigned round)
 {
-	return busy_thread(&((const struct musl *)state)->busy, thread, round);
+	return round < PATIENCE && busy_thread(&((const struct musl *)state)->busy, thread, round);
 }
 
 static bool has_first_thread(const struct plumber_target *target, const stack_vec *stacks)
@@ -104,7 +116,6 @@ static struct plumber_error *survey(void *state, const stack_vec *stacks)
 	}
 	musl->first_thread_gone = !has_first_thread(musl->target, stacks);
 	TRY(busy_survey(&musl->busy));
-	vec_sort(&musl->busy.in_flight, compare_keys);
 	TRY(musl_read_groups(musl));
 	return musl_add_regions(musl);
 }
@@ -120,16 +131,47 @@ static bool was_freed(const struct musl *musl, uint64_t block)
 	       peek(musl->heap, block - TAG_SIZE + 1, &mark, sizeof(mark)) && mark == FREED_MARK;
 }
 
-/* free() crashes on a free block before it changes anything, so only its argument tells. */
-static struct plumber_error *explain_crashes(struct musl *musl)
+/*
+ * free() crashes on a free block before it changes anything, so only its argument tells. It may
+ * have turned that into the address of the group, which by a cleared tag is just before the block.
+ */
+static struct plumber_error *explain_crash(struct musl *musl, uint64_t argument)
 {
-	vec_for_each(thread, &musl->target->threads)
-		if (thread->crashed && ranges_have(&musl->busy.code, thread->registers.rip) &&
-		    was_freed(musl, thread->registers.rdi))
-			TRY(damage_add(&musl->heap->damage,
-				       (struct damage){ .address = thread->registers.rdi,
-							.kind = DAMAGE_DOUBLE_FREE }));
+	for (uint64_t block = argument; block - argument <= GROUP_HEADER; block += GROUP_HEADER)
+		if (was_freed(musl, block))
+			return damage_add(
+				&musl->heap->damage,
+				(struct damage){ .address = block, .kind = DAMAGE_DOUBLE_FREE });
 	return NULL;
+}
+
+/* It lists modules from libc to the program, and the loader describes both in its own bss. */
+static bool is_constructor_queue(const struct musl *musl, const struct cell *cell)
+{
+	const uint64_t size = cell_size(cell);
+
+	return size > 4 * WORD && size % WORD == 0 &&
+	       range_has(musl->module, heap_saved_pointer(musl->heap, cell->start)) &&
+	       range_has(musl->module, heap_saved_pointer(musl->heap, cell->start + size - WORD));
+}
+
+/* If the program has replaced malloc, the loader drops this one block without freeing it. */
+static void excuse_constructor_queue(const struct musl *musl)
+{
+	struct cells *cells = &musl->heap->cells;
+
+	if (musl->heap->walkers.count == 1 || !target_auxv(musl->target, AT_BASE) ||
+	    musl->group_count > LOADERS_GROUPS)
+		return;
+	vec_for_each(region, &cells->regions) {
+		if (!region_is_walked_by(musl->heap, region, musl))
+			continue;
+		for (struct cell cell = cells_get(cells, region->first_cell);
+		     cell.number < region->last_cell; cell_advance(&cell))
+			if (cells->kinds[cell.number] == CELL_USED &&
+			    is_constructor_queue(musl, &cell))
+				cells->kinds[cell.number] = CELL_FOREIGN;
+	}
 }
 
 static struct plumber_error *finish(void *state)
@@ -137,7 +179,10 @@ static struct plumber_error *finish(void *state)
 	struct musl *musl = state;
 
 	reserve_free(&musl->groups_memory);
-	TRY(explain_crashes(musl));
+	vec_for_each(thread, &musl->target->threads)
+		if (thread->crashed && busy_has_thread(&musl->busy, thread->registers.fs_base))
+			TRY(explain_crash(musl, thread->registers.rdi));
+	excuse_constructor_queue(musl);
 	return busy_warn(&musl->busy);
 }
 

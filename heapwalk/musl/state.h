@@ -98,10 +98,7 @@ static inline uint64_t group_record(const struct musl *musl, const struct group 
 /* Whether a thread that is stopped inside malloc has a pointer into `range`. */
 static inline bool musl_in_hand(const struct musl *musl, struct range range)
 {
-	const u64_vec *words = &musl->busy.in_flight;
-
-	return unlikely(words->count) &&
-	       vec_count_upto(words, range.end - 1) > vec_count_upto(words, range.start - 1);
+	return keys_within(&musl->busy.in_flight, range);
 }
 
 static inline bool group_in_hand(const struct musl *musl, const struct group *group)
@@ -115,6 +112,15 @@ static inline struct plumber_error *musl_report_metadata(struct musl *musl, uint
 {
 	return busy_report_damage(
 		&musl->busy, (struct damage){ .address = address, .kind = DAMAGE_BAD_METADATA });
+}
+
+/* A group that a thread is working on is not damaged, and leaving it in doubt loses nothing. */
+static inline struct plumber_error *group_report(struct musl *musl, const struct group *group,
+						 uint64_t address)
+{
+	return musl->busy.at_work && group_in_hand(musl, group)
+		       ? NULL
+		       : musl_report_metadata(musl, address);
 }
 
 static inline struct plumber_error *musl_refuse(const char *reason)

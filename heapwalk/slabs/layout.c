@@ -9,7 +9,9 @@
 void slab_heap_init(struct slab_heap *slabs, struct heap *heap,
 		    struct plumber_error *(*settle)(void *, const struct slots *))
 {
-	*slabs = (struct slab_heap){ .heap = heap, .busy.heap = heap, .settle = settle };
+	*slabs = (struct slab_heap){ .heap = heap,
+				     .busy = { .heap = heap, .wary = true },
+				     .settle = settle };
 }
 
 void slab_heap_free(struct slab_heap *slabs)
@@ -145,6 +147,18 @@ const struct slab *slabs_find(const struct slab_heap *slabs, uint64_t address)
 	const size_t upto = count_upto(slabs->slabs, slabs->count, sizeof(struct slab), address);
 
 	return upto && address < slabs->slabs[upto - 1].range.end ? &slabs->slabs[upto - 1] : NULL;
+}
+
+uint8_t *slabs_kind_at(const struct slab_heap *slabs, uint64_t address, uint64_t size)
+{
+	const struct cells *cells = &slabs->heap->cells;
+	struct cell cell;
+
+	if (!cells_find(cells, address, &cell) || cell.start != address ||
+	    !region_is_walked_by(slabs->heap, cell.region, slabs) ||
+	    cells->kinds[cell.number] > CELL_FREE || (size && cell_size(&cell) != size))
+		return NULL;
+	return &cells->kinds[cell.number];
 }
 
 struct plumber_error *slabs_list_spare(const struct slab_heap *slabs, heap_arena_vec *arenas)

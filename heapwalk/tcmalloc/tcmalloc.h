@@ -1,8 +1,6 @@
 /*
  * gperftools' tcmalloc, read without symbols. docs/tcmalloc.md has the method.
- *
- *     page map --> span --> its free list        thread caches     transfer caches
- *     (spans.c)                                  (caches.c)
+ * A free block is on the list of its span, of a thread's cache, or of a batch between the two.
  */
 #pragma once
 
@@ -101,6 +99,8 @@ struct plumber_error *tcmalloc_settle(void *state, const struct slots *slots);
 /* caches.c */
 void tcmalloc_find_caches(struct tcmalloc *tcmalloc);
 struct plumber_error *tcmalloc_survey_caches(struct tcmalloc *tcmalloc, const stack_vec *stacks);
+
+/* cached.c */
 struct plumber_error *tcmalloc_free_cached(struct tcmalloc *tcmalloc);
 
 /* extension.c */
@@ -111,10 +111,12 @@ bool trackers_is_debug_allocator(struct tcmalloc *tcmalloc);
 void trackers_find_profiles(struct tcmalloc *tcmalloc);
 struct plumber_error *trackers_survey(struct tcmalloc *tcmalloc);
 
-/* tcmalloc.c */
+/* threads.c */
+struct plumber_error *tcmalloc_find_code(struct tcmalloc *tcmalloc, const struct module *module);
+bool tcmalloc_span_in_hand(const struct tcmalloc *tcmalloc, uint64_t record, uint64_t first_page);
 
-/* Whether a thread that was stopped inside the allocator has this word in hand. */
-bool tcmalloc_in_flight(const struct tcmalloc *tcmalloc, uint64_t word);
+/* tcmalloc.c */
+bool tcmalloc_is_library(const struct module *module);
 struct plumber_error *tcmalloc_own(struct tcmalloc *tcmalloc, uint64_t start, uint64_t size);
 /* For a heap that has tcmalloc's tables, but breaks its rules too often for that to be damage. */
 struct plumber_error *tcmalloc_refuse(const struct tcmalloc *tcmalloc,

@@ -1,11 +1,12 @@
 """musl: exact sizes, groups within groups, threads of its own, and no call frame information."""
 
+import os
 import unittest
 from pathlib import Path
 
 import cores
 import harness
-import test_hiding
+import libcs
 import test_roots
 from harness import LEAKED
 
@@ -148,7 +149,7 @@ class Threads(MuslCase):
         address = f"{target.block('held').address:x}"
         return harness.plumber("why", address, *target.source, status=0).stdout
 
-    @harness.needs_shared_libc  # the static ones have no symbols
+    @harness.needs_symbols
     def test_roots_are_named(self):
         self.assertIn("on_stack", self.why("stack"))
         self.assertIn("on_stack", self.why("stack", "thread"))
@@ -196,31 +197,66 @@ class Damage(MuslCase):
 
 
 @on_musl
-class RootsInMemory(test_roots.Memory):
-    pass
+class Roots(test_roots.RootCase):
+    """Those that depend on libc, beyond what test_roots.py asks of every allocator."""
 
+    test_below_the_red_zone = test_roots.Registers.test_below_the_red_zone_is_no_root
+    spinner = test_roots.Registers.spinner
+    check_move = test_roots.OtherStacks.check_move
+    check_library = test_roots.Libraries.check_library
 
-@on_musl
-class RootsInLibraries(test_roots.Libraries):
-    pass
+    @harness.needs_shared_libc
+    def test_libraries_loaded_at_the_start(self):
+        self.check_library("static", "library-data", at_start=True)
+        self.check_library("static", "library-bss", at_start=True)
+        self.check_library("tls", "library-tls", "thread", at_start=True)
 
+    def test_switch_that_keeps_the_frame_chain(self):
+        self.check_move("call")
 
-@on_musl
-class RootsInRegisters(test_roots.Registers):
-    pass
-
-
-@on_musl
-class OtherStacks(test_roots.OtherStacks):
     @unittest.skipIf(harness.LIBC_STATIC, "raise() may be linked so near malloc as to pass for it")
     def test_signal_stack(self):
-        super().test_signal_stack()
+        self.check_move("signal")
 
 
 @on_musl
-class DeadMemory(test_hiding.HidingCase):
-    def test_dead_frame(self):
-        self.check("dead-frame")
+class Lua(MuslCase):
+    """A real interpreter, which counts every byte that it has asked for."""
 
-    def test_stack_of_a_joined_thread(self):
-        self.check("joined-stack")
+    timeout = 300
+    SCRIPT = """
+        kept = {}
+        for i = 1, 200000 do
+            local task = i % 50 == 0 and coroutine.wrap(function() coroutine.yield() end)
+            kept[math.random(30000)] = {("x"):rep(i % 700), task, function() return i end}
+        end
+        io.write("fact bytes ", collectgarbage("count") * 1024 // 1 | 0, "\\nready\\n"):flush()
+        io.read()
+    """
+
+    def build_lua(self):
+        def unpack(directory):
+            libcs.run(*libcs.Debian("bookworm").apt(directory.parent), "source", "--download-only",
+                      "lua5.4", cwd=directory)
+            libcs.run("tar", "--extract", "--strip-components=1", "--file",
+                      *directory.glob("*.orig.tar.*z"), cwd=directory)
+
+        try:
+            source = libcs.cached(harness.BUILD / "libcs" / "lua-source", unpack) / "src"
+        except libcs.Unavailable as reason:
+            self.skipTest(f"could not get Lua's source: {reason}")
+        rest = sorted(path for path in source.glob("*.c") if path.stem not in ("lua", "luac"))
+        return harness.build(source / "lua.c", "-O0", *rest, libs=())
+
+    def test_nothing_is_leaked_and_every_byte_is_found(self):
+        target = cores.Dumpable(self.scratch(), "-e", self.SCRIPT, program=self.build_lua())
+        self.addCleanup(target.close)
+
+        def check(*source):
+            summary = harness.plumber(*source, "--json", status=0).json()["summary"]
+            allocated = summary["reached"]["bytes"] + summary["maybe_leaked"]["bytes"]
+            self.assertAlmostEqual(allocated, target.facts["bytes"], delta=4096)
+
+        if os.geteuid() == 0:  # Lua does not ask Yama to let us in
+            check(*target.source)
+        check("-c", target.kernel_core())
