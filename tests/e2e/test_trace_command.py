@@ -180,3 +180,11 @@ class Refusals(CommandCase):
         mark = self.scratch() / "mark"
         self.refusal("-o", mark / "report", "--", "touch", mark)
         self.assertFalse(mark.exists())
+
+    @tracing.needs_probes
+    def test_nothing_is_run_without_the_privilege(self):
+        mark = self.scratch() / "mark"
+        run = harness.plumber("trace", "--", "touch", mark, status=2,
+                              wrapper=["setpriv", "--bounding-set=-sys_admin"])
+        self.assertIn("CAP_SYS_ADMIN", run.stderr)
+        self.assertFalse(mark.exists())
