@@ -1,7 +1,7 @@
 #include <errno.h>
 
+#include "attach/base/escape.h"
 #include "cli/job.h"
-#include "cli/report/escape.h"
 #include "cli/report/json.h"
 
 static void report_failure(const struct options *options, const struct plumber_error *error)

@@ -2,9 +2,9 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "attach/base/escape.h"
 #include "attach/base/units.h"
 #include "cli/report/calls.h"
-#include "cli/report/escape.h"
 #include "cli/report/html/flame.h"
 #include "cli/tracing/signals.h"
 #include "profile/calls/gmon.h"

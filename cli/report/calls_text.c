@@ -1,8 +1,8 @@
 #include <inttypes.h>
 
+#include "attach/base/escape.h"
 #include "attach/base/units.h"
 #include "cli/report/calls.h"
-#include "cli/report/escape.h"
 #include "cli/report/text.h"
 
 /* Without --all. */

@@ -1,9 +1,9 @@
 #include <inttypes.h>
 #include <time.h>
 
+#include "attach/base/escape.h"
 #include "attach/base/units.h"
 #include "cli/report/diff.h"
-#include "cli/report/escape.h"
 #include "cli/report/memory.h"
 #include "cli/report/text.h"
 #include "cli/report/words.h"

@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
+#include "attach/base/escape.h"
 #include "attach/base/units.h"
-#include "cli/report/escape.h"
 #include "cli/report/growth_words.h"
 #include "cli/report/history.h"
 #include "cli/report/sparkline.h"

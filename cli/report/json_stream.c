@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "attach/base/clock.h"
-#include "cli/report/escape.h"
+#include "attach/base/escape.h"
 
 static void emit(struct json_stream *stream, json_t *value)
 {

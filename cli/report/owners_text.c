@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
+#include "attach/base/escape.h"
 #include "attach/base/units.h"
-#include "cli/report/escape.h"
 #include "cli/report/owners.h"
 #include "cli/report/text.h"
 

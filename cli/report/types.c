@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
+#include "attach/base/escape.h"
 #include "attach/base/units.h"
-#include "cli/report/escape.h"
 #include "cli/report/json.h"
 #include "cli/report/text.h"
 #include "cli/report/words.h"

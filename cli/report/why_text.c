@@ -1,6 +1,6 @@
 #include <inttypes.h>
 
-#include "cli/report/escape.h"
+#include "attach/base/escape.h"
 #include "cli/report/owners.h"
 #include "cli/report/text.h"
 #include "cli/report/why.h"

@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
+#include "attach/base/escape.h"
 #include "attach/symbols.h"
-#include "cli/report/escape.h"
 
 const char *state_word(enum plumber_state state)
 {

@@ -1,4 +1,4 @@
-#include "cli/report/escape.h"
+#include "attach/base/escape.h"
 
 #include <jansson.h>
 

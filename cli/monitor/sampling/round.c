@@ -3,11 +3,11 @@
 #include <stdarg.h>
 #include <time.h>
 
+#include "attach/base/escape.h"
 #include "cli/monitor/record.h"
 #include "cli/monitor/sampling/errand.h"
 #include "cli/monitor/sampling/journal.h"
 #include "cli/monitor/sampling/metrics.h"
-#include "cli/report/escape.h"
 #include "cli/report/json_stream.h"
 
 struct round {

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "cli/report/escape.h"
+#include "attach/base/escape.h"
 
 #define CUT_MARK_SIZE (sizeof("...01234567") - 1)
 

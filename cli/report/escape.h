@@ -1,3 +1,0 @@
-#pragma once
-
-#include "attach/base/escape.h"
