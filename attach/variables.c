@@ -4,7 +4,6 @@
 
 #include "attach/symbols.h"
 
-
 struct symbol_cursor {
 	Dwfl_Module *file;
 	const struct module *module;
@@ -102,8 +101,9 @@ static uint64_t block_by_relocation(struct plumber_target *target, const struct 
 		return 0;
 	if (type == R_X86_64_TPOFF64)
 		return stack->descriptor + value - symbol.st_value - (uint64_t)relocation->r_addend;
-	return target_read_all(target, stack->dtv + value * stack->dtv_entry_size, &value, WORD) ? value
-											  : 0;
+	return target_read_all(target, stack->dtv + value * stack->dtv_entry_size, &value, WORD)
+		       ? value
+		       : 0;
 }
 
 static uint64_t block_of_library(struct plumber_target *target, const struct module *module,

@@ -68,7 +68,8 @@ bool blocks_find(const struct plumber_scan *scan, uint64_t address, struct block
 	struct cell cell;
 
 	return cells_find(&scan->heap.cells, address, &cell) &&
-	       describe(&scan->heap.cells, &cell, block) && address - block->address < max_u64(block->size, 1);
+	       describe(&scan->heap.cells, &cell, block) &&
+	       address - block->address < max_u64(block->size, 1);
 }
 
 struct tally {
