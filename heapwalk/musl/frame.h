@@ -6,7 +6,8 @@
 
 #include "heapwalk/musl/state.h"
 
-#define FOOTER_SIZE 5 /* a zero and a count */
+#define PREFETCH_LINES 4 /* as many as most slots span */
+#define FOOTER_SIZE 5	 /* a zero and a count */
 
 struct slot {
 	struct range range; /* without the tags at either end */
@@ -27,6 +28,17 @@ frame_read(const struct musl *musl, uint64_t address, void *buffer, size_t size)
 		memcpy(buffer, window->bytes + offset, size);
 	else
 		frame_read_outside(musl, address, buffer, size);
+}
+
+/* Tags are read out of order, so the processor does not foresee them. Past the window is harmless.
+ */
+static inline void frame_prefetch(const struct musl *musl, uint64_t address)
+{
+	const struct window *window = &musl->walk.window;
+	const uintptr_t ahead = (uintptr_t)window->bytes + address - window->start + KIB;
+
+	for (uintptr_t line = 0; line < PREFETCH_LINES; line++)
+		__builtin_prefetch((const void *)(ahead + 64 * line));
 }
 
 static inline struct tag tag_before(const struct musl *musl, uint64_t address)

@@ -155,6 +155,7 @@ static inline struct plumber_error *visit_slot(struct musl *musl, struct level *
 
 	level->slot++;
 	level->slot_start += level->stride;
+	frame_prefetch(musl, level->slot_start);
 	if (unlikely(group_before(musl, slot.range.end)))
 		return visit_slot_with_group(musl, &slot, is_free);
 	if (!is_free)
@@ -164,7 +165,7 @@ static inline struct plumber_error *visit_slot(struct musl *musl, struct level *
 }
 
 /* Visits the slots whose tags come before `end`. */
-static struct plumber_error *walk_up_to(struct musl *musl, uint64_t end)
+__attribute__((flatten)) static struct plumber_error *walk_up_to(struct musl *musl, uint64_t end)
 {
 	struct walk *walk = &musl->walk;
 

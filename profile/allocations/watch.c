@@ -29,6 +29,9 @@
 #define USUAL_COST (4 * MICROSECOND)
 #define LEAST_COST (MICROSECOND / 2)
 #define GREATEST_COST (25 * MICROSECOND)
+/* The median leaves out slow hits, and the caches that a trap leaves cold. The benchmark shows
+ * both. */
+#define AFTERMATH 1.35
 
 #define NEVER UINT64_MAX
 
@@ -214,7 +217,7 @@ static void settle(struct watch *watch)
 	const uint64_t now = clock_now();
 	const double time = (double)(now - watch->allowance.settled_at + 1);
 	const uint64_t each = min_u64(max_u64(watch->calls.duration, LEAST_COST), GREATEST_COST);
-	double cost = (double)(watch->hits * each);
+	double cost = AFTERMATH * (double)(watch->hits * each);
 
 	watch->hits = 0;
 	if (sees_allocations(watch))
