@@ -140,7 +140,12 @@ static struct plumber_error *record(const struct options *options, struct call_p
 	if (asked->accumulate)
 		TRY(ld_profile_prepare(asked->accumulate, &profile->object));
 	signals_end_watch();
-	return record_profile(profile, &how);
+	if (asked->count_calls)
+		signals_defer_stop();
+
+	struct plumber_error *error = record_profile(profile, &how);
+	signals_allow_stop();
+	return error;
 }
 
 static struct plumber_error *open_profile(struct job *job, struct call_profile *profile)

@@ -99,6 +99,7 @@ static struct plumber_error *watch_process(struct tracing *tracing)
 	target->debuginfod = options->debuginfod;
 	TRY(scan_check(target, &tracing->scan_options));
 	signals_end_watch();
+	signals_defer_stop();
 	TRY(session_begin(&tracing->session, options, TAKE(target)));
 	tracing->began = clock_now();
 	return watch(tracing);
@@ -166,6 +167,7 @@ static struct plumber_error *scan_and_profile(struct tracing *tracing)
 		session_end(&tracing->session)
 			?: outputs_write_profiles(&tracing->outputs, &tracing->session);
 
+	signals_allow_stop();
 	if (!error)
 		return scan_error;
 	plumber_error_free(scan_error);

@@ -12,6 +12,7 @@
 
 static _Atomic uint64_t ended_at;
 static _Atomic pid_t recipient;
+static atomic_bool stop_deferred, stop_wanted;
 
 static void end_watch(int number)
 {
@@ -35,7 +36,30 @@ void signals_end_watch(void)
 
 bool signals_watch_ended(void)
 {
-	return ended_at;
+	return ended_at || stop_wanted;
+}
+
+static void note_stop(int number)
+{
+	stop_wanted = true;
+}
+
+void signals_defer_stop(void)
+{
+	const struct sigaction action = { .sa_handler = note_stop, .sa_flags = SA_RESTART };
+	struct sigaction before;
+
+	sigaction(SIGTSTP, NULL, &before);
+	stop_deferred = before.sa_handler != SIG_IGN && sigaction(SIGTSTP, &action, NULL) == 0;
+}
+
+void signals_allow_stop(void)
+{
+	if (!atomic_exchange(&stop_deferred, false))
+		return;
+	signal(SIGTSTP, SIG_DFL);
+	if (stop_wanted)
+		raise(SIGTSTP);
 }
 
 static void pass_on(int number, siginfo_t *about, void *context)

@@ -8,5 +8,12 @@
 void signals_end_watch(void);
 bool signals_watch_ended(void);
 
+/*
+ * A stopped plumber could not take its probes out, whatever they came to cost. So between these
+ * two Ctrl-Z ends the watch, and plumber stops only in the second.
+ */
+void signals_defer_stop(void);
+void signals_allow_stop(void);
+
 /* They are a command's affair: those sent to plumber alone are passed on. 0 undoes this. */
 void signals_pass_to(pid_t command);
