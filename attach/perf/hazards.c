@@ -17,7 +17,7 @@ struct defences defences_parse(const char *status)
  * Since 6.11 a probed function returns through the system call uretprobe, which filters saw
  * until 6.14, 6.13.3 and 6.12.14. The later call uprobe was exempt from its first release.
  */
-static bool filters_see_returns(uint32_t kernel)
+bool filters_see_returns(uint32_t kernel)
 {
 	return (kernel >= LINUX(6, 11, 0) && kernel < LINUX(6, 12, 14)) ||
 	       (kernel >= LINUX(6, 13, 0) && kernel < LINUX(6, 13, 3));
@@ -50,6 +50,11 @@ struct plumber_error *hazards_of_instruction(const uint8_t *code, struct defence
 		return error_new(ERROR_UNSAFE_PROBE,
 				 "a probe would sit on a vector instruction, which some kernels "
 				 "carry out wrongly; leave that function out");
+	/* The kernel would refuse it too, but slowly, and with all the others on its link. */
+	if (code[0] == 0xf0)
+		return error_new(ERROR_UNSAFE_PROBE,
+				 "a probe would sit on a locked instruction, which the kernel "
+				 "cannot step over; leave that function out");
 	/* The kernel makes the call itself, and pushes nothing on the shadow stack. */
 	if (defences.shadow_stack &&
 	    (code[0] == 0xe8 || (code[0] == 0xff && (code[1] & 0x30) == 0x10)))
@@ -57,6 +62,19 @@ struct plumber_error *hazards_of_instruction(const uint8_t *code, struct defence
 				 "a probe would sit on a call, which a shadow stack does not "
 				 "survive; run the process without it");
 	return NULL;
+}
+
+bool ends_with_call(const uint8_t *before)
+{
+	const uint8_t *end = before + INSTRUCTION_BYTES;
+
+	for (int length = 2; length <= 7; length++) {
+		const uint8_t *call = end - length;
+
+		if (length == 5 ? call[0] == 0xe8 : call[0] == 0xff && (call[1] & 0x38) == 0x10)
+			return true;
+	}
+	return false;
 }
 
 /* Go moves its stacks, and dies of a return address that it does not know. */
@@ -85,6 +103,12 @@ struct plumber_error *hazards_check(const struct perf_source *source, int file, 
 {
 	uint8_t code[INSTRUCTION_BYTES] = { 0 };
 
+	if (source->follows_call &&
+	    (offset < sizeof(code) ||
+	     read_at(file, code, sizeof(code), offset - sizeof(code)) != sizeof(code) ||
+	     !ends_with_call(code)))
+		return error_new(ERROR_UNSAFE_PROBE, "a probe might sit within an instruction, "
+						     "since the code has changed; try again");
 	read_at(file, code, sizeof(code), offset);
 	TRY(hazards_of_instruction(code, defences));
 	if (source->trigger != PERF_ON_RETURN)

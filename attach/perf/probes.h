@@ -1,14 +1,18 @@
 /* The uprobes of one process. */
 #pragma once
 
+#include "attach/base/map.h"
 #include "attach/perf/hazards.h"
 #include "attach/perf/recorder.h"
 
+/* What one descriptor keeps in place: a perf event with one source, or a BPF link with many. */
 struct probe {
-	struct perf_source source;
+	perf_source_vec sources;
 	int fd;
 	bool by_link;
 };
+
+typedef VEC(struct probe) probe_vec;
 
 struct probes {
 	struct plumber_target *target;
@@ -16,14 +20,21 @@ struct probes {
 	pid_t anchor;
 	struct defences defences;
 	struct recorder *recorder; /* NULL before the first probe */
-	VEC(struct probe) placed;
-	struct closer *closers; /* a list */
+	probe_vec placed;
+	struct map fingerprints; /* of the code at each address, when it was first probed */
+	struct closer *closers;	 /* a list */
 };
 
 struct plumber_error *probes_add(struct probes *probes, const struct perf_source *source);
+/* See perf_stream_add_all(). */
+struct plumber_error *probes_add_all(struct probes *probes, const perf_source_vec *sources,
+				     u64_vec *placed);
+bool probes_can_link(const struct probes *probes);
 void probes_remove(struct probes *probes, uint32_t first_tag, uint32_t last_tag);
 /* See perf_stream_lingers(). */
 bool probes_linger(struct probes *probes);
+/* Takes the breakpoints of probes->placed.items[index] out of any child that has inherited them. */
+void probes_sweep(struct probes *probes, size_t index);
 /* Places them all anew, when the anchor has changed. */
 struct plumber_error *probes_replace(struct probes *probes);
 /* Fails if the target has come to be in danger from those that are in place. */

@@ -16,6 +16,8 @@
 #define STACK_LIMIT (64 * KIB)
 #define LEAST_ROOM (2 * KIB)
 #define INSTRUCTION_LIMIT 512
+/* BPF_FUNC_get_attach_cookie, which older headers lack. */
+#define GET_COOKIE ((enum bpf_func_id)174)
 
 /* Calls take their arguments from R1 on, answer in R0, and preserve the named registers. */
 enum {
@@ -33,7 +35,8 @@ enum {
 /* Variables, as offsets from FRAME. */
 enum {
 	IDS = -8,
-	SCRATCH = -16
+	SCRATCH = -16,
+	COOKIE = -24
 };
 
 struct program {
@@ -113,6 +116,16 @@ static void finish_unless(struct program *program, int left, int comparison, lon
 	land(program, go_on);
 }
 
+static void fetch_cookie(struct program *program, const struct perf_source *source, bool by_link)
+{
+	combine(program, BPF_MOV, R1, CONTEXT);
+	if (by_link)
+		call(program, GET_COOKIE);
+	else
+		set_wide(program, R0, 0, recorder_cookie(source, source));
+	emit(program, BPF_STX | BPF_MEM | BPF_DW, FRAME, R0, COOKIE, 0);
+}
+
 static void check_origin(struct program *program, const struct recorder *recorder,
 			 const struct perf_source *source)
 {
@@ -127,6 +140,9 @@ static void check_origin(struct program *program, const struct recorder *recorde
 		return;
 	load(program, BPF_DW, R0, CONTEXT, offsetof(struct pt_regs, rip));
 	set_wide(program, R1, 0, source->address);
+	combine(program, BPF_SUB, R0, R1);
+	load(program, BPF_DW, R1, FRAME, COOKIE);
+	compute(program, BPF_ARSH, R1, 32);
 	combine(program, BPF_SUB, R0, R1);
 	finish_unless(program, R0, BPF_JEQ, 0);
 }
@@ -165,8 +181,7 @@ static void copy(struct program *program, long field, int from, enum bpf_func_id
 	call(program, reader);
 }
 
-static void write_record(struct program *program, const struct recorder *recorder, uint32_t tag,
-			 uint32_t room)
+static void write_record(struct program *program, const struct recorder *recorder, uint32_t room)
 {
 	set_wide(program, R1, BPF_PSEUDO_MAP_FD, (uint64_t)recorder->ring);
 	compute(program, BPF_MOV, R2, (long)(sizeof(struct record) + room));
@@ -185,7 +200,7 @@ static void write_record(struct program *program, const struct recorder *recorde
 	store(program, BPF_DW, offsetof(struct record, lost_before), R0);
 	call(program, BPF_FUNC_ktime_get_ns);
 	store(program, BPF_DW, offsetof(struct record, time), R0);
-	compute(program, BPF_MOV, R0, (int32_t)tag);
+	load(program, BPF_DW, R0, FRAME, COOKIE);
 	store(program, BPF_W, offsetof(struct record, tag), R0);
 	load(program, BPF_W, R0, FRAME, IDS + (long)offsetof(struct bpf_pidns_info, pid));
 	store(program, BPF_W, offsetof(struct record, tid), R0);
@@ -203,29 +218,43 @@ static void write_record(struct program *program, const struct recorder *recorde
 	finish(program);
 }
 
+static int submit(const struct program *program, bool by_link)
+{
+	union bpf_attr request;
+
+	memset(&request, 0, sizeof(request));
+	request.prog_type = BPF_PROG_TYPE_KPROBE;
+	request.expected_attach_type = by_link ? ATTACH_BY_LINK : 0;
+	request.insns = (uintptr_t)program->code;
+	request.insn_cnt = program->count;
+	request.license = (uintptr_t) "Dual MIT/GPL";
+	strcpy(request.prog_name, "plumber");
+	return kernel_bpf(BPF_PROG_LOAD, &request, sizeof(request));
+}
+
 int recorder_load(const struct recorder *recorder, const struct perf_source *source, bool by_link)
 {
 	const uint32_t wanted = (uint32_t)min_u64(source->stack_bytes, STACK_LIMIT);
 	struct program program = { .count = 0 };
-	union bpf_attr request;
 
 	combine(&program, BPF_MOV, CONTEXT, R1);
+	fetch_cookie(&program, source, by_link);
 	check_origin(&program, recorder, source);
 	measure_stack(&program, wanted);
 	for (uint32_t room = LEAST_ROOM; room < wanted; room *= 2) {
 		const uint32_t too_small = jump_if(&program, STACK_SIZE, BPF_JGT, room);
 
-		write_record(&program, recorder, source->tag, room);
+		write_record(&program, recorder, room);
 		land(&program, too_small);
 	}
-	write_record(&program, recorder, source->tag, wanted);
+	write_record(&program, recorder, wanted);
+	return submit(&program, by_link);
+}
 
-	memset(&request, 0, sizeof(request));
-	request.prog_type = BPF_PROG_TYPE_KPROBE;
-	request.expected_attach_type = by_link ? ATTACH_BY_LINK : 0;
-	request.insns = (uintptr_t)program.code;
-	request.insn_cnt = program.count;
-	request.license = (uintptr_t) "Dual MIT/GPL";
-	strcpy(request.prog_name, "plumber");
-	return kernel_bpf(BPF_PROG_LOAD, &request, sizeof(request));
+int recorder_load_idle(void)
+{
+	struct program program = { .count = 0 };
+
+	finish(&program);
+	return submit(&program, true);
 }

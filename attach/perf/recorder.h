@@ -19,8 +19,17 @@ struct recorder;
 struct plumber_error *recorder_new(int thread_dir, struct recorder **out);
 void recorder_freep(struct recorder **pointer);
 
-/* A descriptor for the program that records one source, or -1 with errno set. */
+/* What tells the program that was loaded for `first` which source of its link has been hit. */
+static inline uint64_t recorder_cookie(const struct perf_source *first,
+				       const struct perf_source *source)
+{
+	return (source->address - first->address) << 32 | source->tag;
+}
+
+/* A descriptor for the program that records a source and its like, or -1 with errno set. */
 int recorder_load(const struct recorder *recorder, const struct perf_source *source, bool by_link);
+/* Likewise for a link's program that does nothing. */
+int recorder_load_idle(void);
 
 /*
  * The oldest sample, which stays until it is popped; false if there is none. Either way, *lost is

@@ -7,6 +7,7 @@
 #include "attach/base/clock.h"
 #include "attach/base/file.h"
 #include "attach/perf/probes.h"
+#include "attach/perf/sweeper.h"
 #include "attach/perf/tasks.h"
 #include "attach/perf/timers.h"
 
@@ -23,6 +24,7 @@ struct perf_stream {
 	struct plumber_target *target;
 	int dir, memory; /* /proc/PID, and its mem */
 	struct probes probes;
+	struct sweeper sweeper;
 	struct timers timers;
 	bool ended, interrupted;
 	uint64_t latest;		     /* the time of the last sample delivered */
@@ -118,18 +120,37 @@ static struct plumber_error *unless_ended(struct perf_stream *stream, struct plu
 	return NULL;
 }
 
+static struct plumber_error *prepare_for_probes(struct perf_stream *stream)
+{
+	if (stream->probes.recorder)
+		return NULL;
+
+	AUTO_CLOSE const int thread = open_of_anchor(stream, ".", O_PATH);
+	return recorder_new(thread, &stream->probes.recorder);
+}
+
 struct plumber_error *perf_stream_add(struct perf_stream *stream, const struct perf_source *source)
 {
 	if (has_ended(stream))
 		return NULL;
 	if (source->trigger == PERF_ON_CPU_TIME)
 		return unless_ended(stream, timers_start(&stream->timers, source, stream->dir));
-	if (!stream->probes.recorder) {
-		AUTO_CLOSE const int thread = open_of_anchor(stream, ".", O_PATH);
-
-		TRY(recorder_new(thread, &stream->probes.recorder));
-	}
+	TRY(prepare_for_probes(stream));
 	return unless_ended(stream, probes_add(&stream->probes, source));
+}
+
+struct plumber_error *perf_stream_add_all(struct perf_stream *stream,
+					  const perf_source_vec *sources, u64_vec *placed)
+{
+	if (has_ended(stream))
+		return NULL;
+	TRY(prepare_for_probes(stream));
+	return unless_ended(stream, probes_add_all(&stream->probes, sources, placed));
+}
+
+bool perf_stream_can_bundle(const struct perf_stream *stream)
+{
+	return probes_can_link(&stream->probes);
 }
 
 void perf_stream_remove_range(struct perf_stream *stream, uint32_t first, uint32_t last)
@@ -297,6 +318,7 @@ struct plumber_error *perf_stream_pump(struct perf_stream *stream, uint64_t dead
 		if (stream->ended)
 			return perf_stream_drain(stream, listener);
 		TRY(deliver(stream, horizon, listener));
+		TRY(sweeper_step(&stream->sweeper, &stream->probes, stream->dir));
 
 		const uint64_t now = clock_now(), until = min_u64(deadline, horizon + TICK);
 		const struct timespec wait = to_timespec(until > now ? until - now : 0);
@@ -344,6 +366,7 @@ void perf_stream_closep(struct perf_stream **pointer)
 	if (!stream)
 		return;
 	timers_free(&stream->timers);
+	sweeper_free(&stream->sweeper);
 	probes_free(&stream->probes);
 	closep(&stream->dir);
 	closep(&stream->memory);

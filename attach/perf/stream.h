@@ -23,7 +23,14 @@ struct perf_source {
 	uint32_t tag;	      /* the caller's own */
 	/* It will be removed within moments, and the target should stop paying for it at once. */
 	bool brief;
+	/* The address came off a stack, perhaps before another library took its place. */
+	bool follows_call;
 };
+
+typedef VEC(struct perf_source) perf_source_vec;
+
+/* The most probes that go in, and come out, as one. */
+#define PERF_BUNDLE 256
 
 /* Valid only during the call that is given it. */
 struct perf_sample {
@@ -48,6 +55,14 @@ struct perf_listener {
 struct plumber_error *perf_stream_open(struct plumber_target *target, struct perf_stream **out);
 /* Refuses a source that could harm the target. Without the privilege, the error names it. */
 struct plumber_error *perf_stream_add(struct perf_stream *stream, const struct perf_source *source);
+/*
+ * Adds those of many probes that are safe, and appends their addresses to `placed`. Brief ones that
+ * follow each other in one module are bundled: to remove one is to remove them all.
+ */
+struct plumber_error *perf_stream_add_all(struct perf_stream *stream,
+					  const perf_source_vec *sources, u64_vec *placed);
+/* If not, then after a kill the kernel takes a tenth of a second over each probe. */
+bool perf_stream_can_bundle(const struct perf_stream *stream);
 /*
  * Starts to remove the sources with this tag, which takes the kernel some tens of milliseconds.
  * What they have sampled by then is still delivered.

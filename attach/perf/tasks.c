@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "attach/base/file.h"
+#include "attach/live/access.h"
 
 struct plumber_error *tasks_list(int process_dir, u64_vec *tids)
 {
@@ -24,6 +25,36 @@ char *tasks_status(int process_dir, pid_t tid)
 	/* A zombie has a status still, but no memory. */
 	AUTO_FREE char *status = read_text(process_dir, path);
 	return status && text_field(status, "VmLib:") ? TAKE(status) : NULL;
+}
+
+static bool is_fork(pid_t pid)
+{
+	struct task_stat stat;
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%d", pid);
+
+	AUTO_CLOSE const int dir = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	return task_stat_read(dir, &stat) && stat.forked && !stat.exiting;
+}
+
+struct plumber_error *tasks_list_forks(int process_dir, u64_vec *pids)
+{
+	AUTO_VEC u64_vec tids = { 0 };
+
+	TRY(tasks_list(process_dir, &tids));
+	vec_for_each(tid, &tids) {
+		char path[40];
+
+		snprintf(path, sizeof(path), "task/%d/children", (pid_t)*tid);
+
+		AUTO_FREE char *children = read_text(process_dir, path);
+		char *rest = children;
+		for (uint64_t pid; rest && (pid = strtoull(rest, &rest, 10));)
+			if (is_fork((pid_t)pid))
+				TRY(vec_push(pids, pid));
+	}
+	return NULL;
 }
 
 struct task_times tasks_times(int process_dir)

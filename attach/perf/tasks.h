@@ -6,6 +6,8 @@
 struct plumber_error *tasks_list(int process_dir, u64_vec *tids);
 /* A thread's status, to be freed. NULL if it has exited. */
 char *tasks_status(int process_dir, pid_t tid);
+/* Appends the children that have not called exec. */
+struct plumber_error *tasks_list_forks(int process_dir, u64_vec *pids);
 
 /* In nanoseconds, over the threads that now exist. Zero where the kernel keeps no count. */
 struct task_times {

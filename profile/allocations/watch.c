@@ -87,19 +87,30 @@ static bool sees_allocations(const struct watch *watch)
 	return watch->phase == CONTINUOUS || watch->phase == BURST;
 }
 
-static struct plumber_error *place(struct watch *watch, enum perf_trigger trigger, uint64_t address,
-				   uint32_t stack_bytes, enum role role, size_t number)
+static struct perf_source source_of(const struct watch *watch, enum perf_trigger trigger,
+				    uint64_t address, uint32_t stack_bytes, enum role role,
+				    size_t number)
 {
 	const bool brief = watch->phase != CONTINUOUS;
 
+	return (struct perf_source){ .trigger = trigger,
+				     .address = address,
+				     .stack_bytes = stack_bytes,
+				     .tag = TAG(role, brief) | (uint32_t)number,
+				     .brief = brief,
+				     .follows_call =
+					     role == RETURNING && trigger == PERF_AT_ADDRESS };
+}
+
+static struct plumber_error *place(struct watch *watch, enum perf_trigger trigger, uint64_t address,
+				   uint32_t stack_bytes, enum role role, size_t number)
+{
+	const struct perf_source source =
+		source_of(watch, trigger, address, stack_bytes, role, number);
+
 	if (!modules_find(&watch->target->modules, address))
 		return NULL; /* it has been unloaded */
-	return perf_stream_add(watch->stream,
-			       &(struct perf_source){ .trigger = trigger,
-						      .address = address,
-						      .stack_bytes = stack_bytes,
-						      .tag = TAG(role, brief) | (uint32_t)number,
-						      .brief = brief });
+	return perf_stream_add(watch->stream, &source);
 }
 
 static void remove_probes(struct watch *watch, enum role role, bool brief)
@@ -129,6 +140,33 @@ static void place_site(struct watch *watch, struct site *site)
 		site->probed_since = min_u64(site->probed_since, clock_now());
 }
 
+/* There may be hundreds. In order of address, they are bundled. */
+static struct plumber_error *place_sites(struct watch *watch)
+{
+	AUTO_VEC u64_vec addresses = { 0 };
+	AUTO_VEC perf_source_vec sources = { 0 };
+	AUTO_VEC u64_vec placed = { 0 };
+
+	vec_for_each(site, &watch->sites) {
+		if (site->refused || !modules_find(&watch->target->modules, site->address))
+			continue;
+		TRY(vec_push(&addresses, site->address));
+		site->refused = true;
+	}
+	vec_sort(&addresses, compare_keys);
+	vec_for_each(address, &addresses)
+		TRY(vec_push(&sources,
+			     source_of(watch, PERF_AT_ADDRESS, *address, 0, RETURNING, 0)));
+	TRY(perf_stream_add_all(watch->stream, &sources, &placed));
+	vec_for_each(address, &placed) {
+		struct site *site = &watch->sites.items[map_get(&watch->site_numbers, *address)];
+
+		site->refused = false;
+		site->probed_since = min_u64(site->probed_since, clock_now());
+	}
+	return NULL;
+}
+
 /* The busiest go last, so that the target does not pay for them while the others are placed. */
 static struct plumber_error *place_all(struct watch *watch)
 {
@@ -137,8 +175,7 @@ static struct plumber_error *place_all(struct watch *watch)
 	vec_for_each(function, &watch->functions.all)
 		TRY(vec_push(&order, function->hits << 16 | order.count));
 	vec_sort(&order, compare_keys);
-	vec_for_each(site, &watch->sites)
-		place_site(watch, site);
+	TRY(place_sites(watch));
 	vec_for_each(key, &order)
 		TRY(place_function(watch, FUNCTION_OF(*key)));
 	return NULL;

@@ -4,21 +4,18 @@
 
 #include "attach/base/clock.h"
 #include "attach/base/units.h"
-#include "attach/perf/kernel.h"
 
 /* docs/call-profiles.md has the method. */
 #define HIT_COST (5 * MICROSECOND)
+/* So few that the kernel is soon done with them, if plumber is killed. */
+#define MOST_BUNDLED 4000
+#define MOST_SINGLE 250
 
-/* Each takes some 80 ms to remove: in turn on older kernels, and on all if plumber is killed. */
-static size_t most_probes(void)
-{
-	return kernel_version() >= LINUX(6, 10, 0) ? 4000 : 250;
-}
-
-static struct plumber_error *keep_to_limit(struct call_profile *profile, entry_point_vec *entries)
+static struct plumber_error *keep_to_limit(struct call_profile *profile, size_t most,
+					   entry_point_vec *entries)
 {
 	const char *name = base_name(profile->object.file->module.path);
-	const size_t all = entries->count, most = most_probes();
+	const size_t all = entries->count;
 
 	if (all <= most)
 		return NULL;
@@ -36,25 +33,30 @@ static struct plumber_error *keep_to_limit(struct call_profile *profile, entry_p
 			   name, all, entries->count);
 }
 
-/* Sets *placed to false for a function that cannot bear a probe. */
-static struct plumber_error *place(struct counter *counter, uint64_t address, bool *placed)
+/* Leaves out the functions that cannot bear a probe. */
+static struct plumber_error *place(struct counter *counter, const struct entry_point *entries,
+				   size_t count)
 {
 	struct call_profile *profile = counter->profile;
-	const struct perf_source source = {
-		PERF_AT_ADDRESS,     profile->object.file->module.bias + address,
-		.stack_bytes = WORD, .tag = (uint32_t)profile->probed.count + 1,
-		.brief = true, /* not so, but only that kind can be removed side by side */
-	};
-	struct plumber_error *error = perf_stream_add(counter->stream, &source);
+	const uint64_t bias = profile->object.file->module.bias;
+	AUTO_VEC perf_source_vec sources = { 0 };
+	AUTO_VEC u64_vec placed = { 0 };
 
-	*placed = !error;
-	if (error && error->code == ERROR_UNSAFE_PROBE) {
-		plumber_error_free(error);
-		return NULL;
+	for (size_t i = 0; i < count; i++) {
+		const struct perf_source source = {
+			PERF_AT_ADDRESS,     bias + entries[i].address,
+			.stack_bytes = WORD, .tag = (uint32_t)counter->addresses.count + 1,
+			.brief = true, /* not so, but only that kind can be bundled */
+		};
+
+		TRY(vec_push(&sources, source));
+		TRY(vec_push(&counter->addresses, entries[i].address));
+		TRY(vec_push(&counter->hits, 0));
 	}
-	TRY(error);
-	TRY(vec_push(&profile->probed, address));
-	return vec_push(&counter->hits, 0);
+	TRY(perf_stream_add_all(counter->stream, &sources, &placed));
+	vec_for_each(address, &placed)
+		TRY(vec_push(&profile->probed, *address - bias));
+	return NULL;
 }
 
 struct plumber_error *counter_place(struct counter *counter, const struct perf_listener *listener)
@@ -62,22 +64,22 @@ struct plumber_error *counter_place(struct counter *counter, const struct perf_l
 	struct call_profile *profile = counter->profile;
 	const char *name = base_name(profile->object.file->module.path);
 	AUTO_VEC entry_point_vec entries = { 0 };
+	const bool bundled = perf_stream_can_bundle(counter->stream);
+	const size_t step = bundled ? PERF_BUNDLE : 1;
 	size_t left_out;
 
 	TRY(object_entry_points(&profile->object, &profile->code, &entries, &left_out));
-	TRY(keep_to_limit(profile, &entries));
+	TRY(keep_to_limit(profile, bundled ? MOST_BUNDLED : MOST_SINGLE, &entries));
 	counter->counts_from = UINT64_MAX;
-	vec_for_each(entry, &entries) {
-		bool placed;
-
-		TRY(place(counter, entry->address, &placed));
-		left_out += !placed;
+	for (size_t i = 0; i < entries.count; i += step) {
+		TRY(place(counter, entries.items + i, min_u64(step, entries.count - i)));
 		/* The target pays from the first probe on. */
 		TRY(perf_stream_drain(counter->stream, listener));
 	}
 	counter->counts_from = clock_now();
+	left_out += entries.count - profile->probed.count;
 	profile->counts_calls = true;
-	if (!profile->probed.count)
+	if (!profile->probed.count && !perf_stream_ended(counter->stream))
 		return error_new(ERROR_NO_PROBES,
 				 "%s has no function with a symbol and call frame information, "
 				 "where a probe is safe; install its debug file, or leave out "
@@ -118,7 +120,7 @@ static struct plumber_error *refuse(struct counter *counter, uint64_t now)
 {
 	const struct call_profile *profile = counter->profile;
 	const uint64_t elapsed = max_u64(now - counter->window_start, 1);
-	const uint64_t busiest = profile->probed.items[hottest(counter)];
+	const uint64_t busiest = counter->addresses.items[hottest(counter)];
 	const char *symbol;
 
 	counter_remove(counter);
@@ -164,5 +166,6 @@ struct plumber_error *counter_lost(struct counter *counter)
 
 void counter_free(struct counter *counter)
 {
+	vec_free(&counter->addresses);
 	vec_free(&counter->hits);
 }

@@ -4,7 +4,7 @@
 #include "attach/perf/stream.h"
 #include "profile/calls/profile.h"
 
-/* A probe's tag is 1 more than its place in profile->probed. */
+/* A probe's tag is 1 more than its place in counter->addresses. */
 #define TIMER_TAG 0
 
 struct counter {
@@ -14,6 +14,7 @@ struct counter {
 	/* The budget holds for each such stretch of time. */
 	uint64_t window_ns, window_start, window_cost;
 	uint64_t counts_from; /* when the last probe was in place */
+	u64_vec addresses;    /* of the functions, in the object */
 	u64_vec hits;	      /* by place, in this window */
 };
 

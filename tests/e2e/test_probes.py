@@ -1,30 +1,51 @@
 """What the probes see, and that they leave the target as it was."""
 
+import os
 import random
 import re
 import signal
+import subprocess
 import time
 import unittest
 from pathlib import Path
 
 import harness
+import profiling
 import tracing
 
 BREAKPOINT = 0xcc
 NO_LIMIT = ("--max-overhead", "10000%")
+KERNEL = tuple(map(int, re.findall(r"\d+", os.uname().release)[:3]))
+needs_links = unittest.skipUnless(KERNEL >= (6, 13, 3), "needs a kernel that bundles probes")
 
 
-def altered_code(pid):
-    """The files whose code in the process is not what they hold."""
-    altered = []
+def code_of(pid):
+    """Yields each file's path, its code in the process, and the code that it holds."""
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
             if match := re.fullmatch(r"(\w+)-(\w+) r-xp (\w+) \S+ \d+ +(/.*)", line):
                 start, end, offset = (int(number, 16) for number in match.groups()[:3])
                 code = Path(match[4]).read_bytes()[offset:offset + end - start]
                 memory.seek(start)
-                if memory.read(len(code)) != code:
-                    altered.append(match[4])
+                yield match[4], memory.read(len(code)), code
+
+
+def altered_code(pid):
+    return [path for path, loaded, stored in code_of(pid) if loaded != stored]
+
+
+def count_links(pid):
+    listing = subprocess.run(["ls", "-l", f"/proc/{pid}/fd"], capture_output=True, text=True)
+    return len(re.findall("bpf.link", listing.stdout))
+
+
+def alterations_at_ctrl_z(plumber, target):
+    """plumber must have a process group of its own, or the kernel ignores the signal."""
+    assert altered_code(target.pid)
+    plumber.send_signal(signal.SIGTSTP)
+    harness.wait_until(lambda: harness.proc_fields(plumber.pid)["State"][0] == "T", "it stops")
+    altered = altered_code(target.pid)
+    plumber.send_signal(signal.SIGCONT)
     return altered
 
 
@@ -97,6 +118,12 @@ class Budget(tracing.TraceCase):
         self.assertEqual(error["code"], "overhead_over_budget")
         self.assertRegex(error["message"], r"--max-overhead \d+%")
 
+    def test_ctrl_z_takes_the_probes_out_first(self):
+        target = self.start(harness.build("paced.c"), "0")
+        tracer = self.begin(*target.source, "--json", *NO_LIMIT, preexec_fn=os.setpgrp)
+        self.assertEqual(alterations_at_ctrl_z(tracer, target), [])
+        self.assertEqual(tracing.report_of(harness.finish(tracer))["watch"]["gaps"], 0)
+
     def test_lost_samples_are_counted_and_make_a_gap(self):
         target = self.start(harness.build("probed.cc", "-w"))
         tracer = self.begin(*target.source, "--json", *NO_LIMIT)
@@ -140,3 +167,39 @@ class Killed(tracing.TraceCase):
                 rounds = target.send("count")["rounds"]
                 harness.wait_until(lambda: target.send("count")["rounds"] > rounds, "it works on")
         self.assertGreater(caught_probing, 0)
+
+
+@tracing.needs_probes
+@harness.libc_independent
+class CountedCalls(profiling.TestCase):
+    COUNT = ("--count-calls", "--json", *profiling.AMPLE, "--object")
+
+    @needs_links
+    def test_a_kill_leaves_the_kernel_few_things_to_remove(self):
+        crowd = harness.build("crowd_library.c", shared=True)
+        target = self.start(profiling.program(profiling.library(), "-Wl,--no-as-needed", crowd))
+        plumber = self.begin(target, *self.COUNT, crowd)
+        self.assertIn(count_links(plumber.pid), range(2000 // 256, 20))
+        (code,) = (loaded for path, loaded, _ in code_of(target.pid) if path == str(crowd))
+        self.assertEqual(code.count(b"\xcc\xc0\xc3"), 2000)
+        self.assertIn(b"\xc3\xf4\xc3", code)
+        plumber.kill()
+        harness.wait_until(lambda: not altered_code(target.pid), "no breakpoint is left", 60)
+
+    @needs_links
+    def test_a_child_is_relieved_and_the_counts_stay_exact(self):
+        target = self.start_target()
+        plumber = self.begin(target, *self.COUNT, profiling.SONAME)
+        child = target.send("child")["child"]
+        harness.wait_until(lambda: not altered_code(child), "the child has no breakpoint")
+        target.send("rounds 20")
+        self.assertEqual(profiling.Profile(self.finish(plumber)).calls,
+                         profiling.arcs_of_rounds(20))
+
+    def test_ctrl_z_takes_the_probes_out_first(self):
+        target = self.start_target()
+        plumber = self.begin(target, *self.COUNT, profiling.SONAME, preexec_fn=os.setpgrp)
+        target.send("rounds 20")
+        self.assertEqual(alterations_at_ctrl_z(plumber, target), [])
+        self.assertEqual(profiling.Profile(harness.finish(plumber)).calls,
+                         profiling.arcs_of_rounds(20))

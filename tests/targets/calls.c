@@ -91,10 +91,13 @@ static void start_child(void)
 
 	if (pipe(ends) < 0)
 		abort();
-	if (fork() == 0) {
+
+	const pid_t child = fork();
+	if (child == 0) {
 		close(ends[1]);
 		_exit((int)read(ends[0], &byte, 1));
 	}
+	truth_fact("child", child);
 }
 
 static bool is(const char *command, const char *verb)

@@ -50,10 +50,31 @@ START_TEST(some_instructions_get_no_probe)
 	ck_assert(may_probe("\xf3\x0f\x1e\xfa", true));	  /* endbr64 */
 	ck_assert(may_probe("\xff\x25", true));		  /* jmp *0(%rip) */
 	ck_assert(!may_probe("\xc5\xfe\x6f\x06", false)); /* vmovdqu (%rsi), %ymm0 */
+	ck_assert(!may_probe("\xf0\xff\x07", false));	  /* lock incl (%rdi) */
 	ck_assert(may_probe("\xe8", false));		  /* call */
 	ck_assert(!may_probe("\xe8", true));
 	ck_assert(!may_probe("\x41\xff\xd4", true)); /* call *%r12 */
 }
 
-UNIT_SUITE(hazards, a_filter_forbids_return_probes_where_it_sees_their_system_call,
+static bool follows_call(const char *instruction)
+{
+	uint8_t before[INSTRUCTION_BYTES] = { 0 };
+	const size_t length = strlen(instruction);
+
+	for (size_t i = 0; i < length; i++)
+		before[sizeof(before) - length + i] = (uint8_t)instruction[i];
+	return ends_with_call(before);
+}
+
+START_TEST(a_return_address_follows_a_call)
+{
+	ck_assert(follows_call("\xe8\x11\x22\xff\xff"));
+	ck_assert(follows_call("\xff\x15\x11\x22\x33\x44")); /* through the GOT */
+	ck_assert(follows_call("\x41\xff\xd4"));
+	ck_assert(!follows_call("\xe8\x11\x22"));
+	ck_assert(!follows_call("\xff\x25\x11\x22\x33\x44")); /* a jump */
+}
+
+UNIT_SUITE(hazards, a_return_address_follows_a_call,
+	   a_filter_forbids_return_probes_where_it_sees_their_system_call,
 	   a_shadow_stack_forbids_them_on_older_kernels, some_instructions_get_no_probe)

@@ -1,0 +1,16 @@
+/* Two thousand functions, and amid them one that the kernel will not probe. */
+__asm__(".text\n"
+	".macro function name, first\n"
+	"	.type \\name, @function\n"
+	"\\name:	.cfi_startproc\n"
+	"	\\first\n"
+	"	ret\n"
+	"	.cfi_endproc\n"
+	"	.size \\name, . - \\name\n"
+	".endm\n"
+	".macro member\n"
+	"	function member\\@, \"xor %eax, %eax\"\n"
+	".endm\n"
+	".rept 1100\n member\n .endr\n"
+	"function halting, hlt\n"
+	".rept 900\n member\n .endr\n");
