@@ -2,6 +2,7 @@
 
 #define FAILED_MAPPING UINT64_MAX
 #define MEDIAN_STEP 64
+#define LONGEST_STRING MIB
 
 static uint64_t argument(const struct perf_sample *sample, unsigned number, uint64_t otherwise)
 {
@@ -178,6 +179,21 @@ static uint64_t stored_result(struct calls *calls, const struct call *call,
 	return address;
 }
 
+/* As it is now, some milliseconds after the call. */
+static uint64_t string_size(struct plumber_target *target, uint64_t address)
+{
+	/* The target's list of mappings may be older than the block. */
+	const struct mapping heap = { .range = { address, address + LONGEST_STRING }, .path = "" };
+	uint64_t length = 0;
+	char text[256];
+
+	for (size_t part = sizeof(text); part == sizeof(text) && length < LONGEST_STRING;
+	     length += part)
+		part = strnlen(text, target->ops->read(target, &heap, address + length, text,
+						       sizeof(text)));
+	return length + 1;
+}
+
 static struct plumber_error *move_break(struct calls *calls, const struct call *call,
 					uint64_t old_break, uint64_t time)
 {
@@ -198,6 +214,9 @@ static struct plumber_error *conclude(struct calls *calls, struct call *call,
 	switch (call->signature->effect) {
 	case ALLOCATES_INTO:
 		result = stored_result(calls, call, sample);
+		break;
+	case COPIES_STRING:
+		call->size = result ? string_size(calls->target, result) : 0;
 		break;
 	case RESIZES_IN_PLACE:
 		result = result >= call->size ? call->first_argument : 0;

@@ -19,6 +19,7 @@ struct call {
 };
 
 struct calls {
+	struct plumber_target *target;
 	struct traces *traces;
 	const struct watch_options *options;
 	const struct functions *functions;

@@ -40,6 +40,8 @@ static const struct signature signatures[] = {
 	{ "mi_malloc_aligned", ALLOCATES, 1, 0, false },
 	{ "mi_zalloc_aligned", ALLOCATES, 1, 0, false },
 	{ "mi_calloc_aligned", ALLOCATES, 2, 1, false },
+	{ "mi_strdup", COPIES_STRING, 0, 0, false }, /* it may stand in for libc's */
+	{ "mi_strndup", COPIES_STRING, 0, 0, false },
 	{ "mi_reallocn", RESIZES, 3, 2, false },
 	{ "mi_rezalloc", RESIZES, 2, 0, false },
 	{ "mi_recalloc", RESIZES, 3, 2, false },

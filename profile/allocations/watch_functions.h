@@ -7,6 +7,7 @@
 enum effect {
 	ALLOCATES,
 	ALLOCATES_INTO, /* posix_memalign, which stores the address through its first argument */
+	COPIES_STRING,	/* whose size shows only in the result */
 	RESIZES,	/* the first argument, as for all below that take an address */
 	RESIZES_IN_PLACE,
 	RELEASES,

@@ -55,9 +55,9 @@ def alterations_at_ctrl_z(plumber, target):
 @harness.libc_independent
 @harness.any_allocator
 class Calls(tracing.TraceCase):
-    def watch(self, *commands):
+    def watch(self, *commands, options=()):
         target = self.start(harness.build("probed.cc", "-w"))
-        tracer = self.begin(*target.source, "--json", *NO_LIMIT)
+        tracer = self.begin(*target.source, "--json", *NO_LIMIT, *options)
         for command in commands:
             target.send(command)
         tracer.send_signal(signal.SIGINT)
@@ -82,6 +82,13 @@ class Calls(tracing.TraceCase):
     def test_an_exception_passes_through_operator_new(self):
         facts, _ = self.watch("throw")
         self.assertEqual(facts["caught"], 10)
+
+    def test_a_copy_of_a_string_is_seen_whoever_makes_it(self):
+        folded = self.scratch() / "folded"
+        facts, report = self.watch("strings", options=("--folded", folded))
+        self.assertEqual(report["watch"]["allocations"], 2)
+        self.assertEqual(sum(int(line.split()[-1]) for line in folded.read_text().splitlines()),
+                         facts["bytes"])
 
     def test_a_thread_is_seen_from_its_first_call(self):
         facts, report = self.watch("threads")

@@ -89,6 +89,17 @@ static void start_threads()
 	truth_fact("threads", THREADS);
 }
 
+static void copy_strings()
+{
+	static char text[1000];
+
+	memset(text, 'x', sizeof(text) - 1);
+	sink = strdup(text);
+	sink = strndup(text, 299);
+	sink = nullptr;
+	truth_fact("bytes", 1300);
+}
+
 static int first_byte_of_malloc()
 {
 	return *reinterpret_cast<const volatile uint8_t *>(&malloc);
@@ -119,6 +130,8 @@ static void obey(const char *command)
 		catch_failures();
 	else if (strcmp(command, "threads") == 0)
 		start_threads();
+	else if (strcmp(command, "strings") == 0)
+		copy_strings();
 	else if (strcmp(command, "fork") == 0)
 		fork_child();
 	else
