@@ -163,7 +163,8 @@ bool jemalloc_choose_layout(struct jemalloc *jemalloc, const run_vec *runs)
 	/* A few may be damaged, or have changed since the tree was read. */
 	if (!voters || best->fits * 4 < voters * 3)
 		return false;
-	jemalloc->layout = best->layout;
+	jemalloc->layout.release = best->layout.release;
+	jemalloc->layout.quantum = best->layout.quantum;
 	return true;
 }
 

@@ -36,6 +36,7 @@ struct layout {
 	const struct release *release; /* NULL until an extent has told which */
 	unsigned quantum;	       /* the distance between the smallest classes */
 	unsigned page_shift;
+	bool deep; /* built for 56 or 57 address bits, so that its tree has three levels */
 };
 
 #define RELEASE_COUNT 3

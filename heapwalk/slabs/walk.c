@@ -45,7 +45,7 @@ static void add_slots(struct slab_heap *slabs, const struct region *region, cons
 		const uint32_t number = cells_add(cells, region, at, CELL_USED);
 
 		first_words[slot] = 0;
-		if (likely(at >= window->start)) {
+		if (likely(at >= window->start && window->bytes)) {
 			const uint8_t *bytes = window->bytes + (at - window->start);
 
 			first_words[slot] = load_u64(bytes);

@@ -110,6 +110,7 @@ BUILDS = [
     Build("jemalloc", "static", static("bookworm", "-static-pie")),
     Build("jemalloc", "prefixed", prefixed, OWN_TESTS),
     Build("jemalloc", "bullseye", preloaded("bullseye")),
+    Build("jemalloc", "trixie", preloaded("trixie"), (*OWN_TESTS, "test_property")),
     Build("jemalloc", "sid", static("sid"), (*OWN_TESTS, "test_busy.Running")),
     Build("jemalloc", "conda-5.3.1", conda("libjemalloc", "5.3.1"), OWN_TESTS),
     *(Build("jemalloc", f"conda-{version}", conda("jemalloc", version), OWN_TESTS)
