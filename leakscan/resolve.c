@@ -1,4 +1,5 @@
 /* Turning addresses into cell numbers, and finding where each cell's links begin. */
+#include <assert.h>
 #include <elf.h>
 
 #include "attach/base/workers.h"
@@ -81,6 +82,7 @@ COUNTS_BITS static struct link resolve_any(const struct cells *cells, const stru
 {
 	const uint64_t address = link_bits(sieved) % ADDRESS_LIMIT;
 
+	assert(cells->regions.items);
 	if (unlikely(!range_has(region->range, address)))
 		region = cells_region_from(cells, address) ?: cells->regions.items;
 
