@@ -76,8 +76,11 @@ VARIANTS = [
 
 def run_tests(env, patterns):
     """Returns the count of each verdict, and what the runner said of any failures."""
-    output = subprocess.run([sys.executable, TESTS / "run.py", *patterns], env=env, text=True,
-                            stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
+    # At random within the next GiB, such a heap would now and then lie on a constant: 0x80000000.
+    flags = env["PLUMBER_LIBC_CFLAGS"] + env["PLUMBER_LIBC_LDFLAGS"]
+    wrapper = ["setarch", "-R"] if HIGH_BASE in flags else []
+    output = subprocess.run([*wrapper, sys.executable, TESTS / "run.py", *patterns], env=env,
+                            text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
     if not (match := TALLY.fullmatch(output.rstrip().rpartition("\n")[2])):
         return collections.Counter(failed=1), output
     counts = collections.Counter(dict(zip(VERDICTS, map(int, match.groups()))))

@@ -153,7 +153,8 @@ bool jemalloc_choose_layout(struct jemalloc *jemalloc, const run_vec *runs)
 		candidates[i] =
 			(struct candidate){ .layout = { &jemalloc_releases[i / QUANTUM_COUNT],
 							jemalloc_quanta[i % QUANTUM_COUNT],
-							jemalloc->layout.page_shift } };
+							jemalloc->layout.page_shift,
+							jemalloc->layout.deep } };
 
 	const unsigned voters = hold_election(jemalloc, runs, candidates, ARRAY_SIZE(candidates));
 	for (struct candidate *other = candidates; other < candidates + ARRAY_SIZE(candidates);
@@ -163,8 +164,7 @@ bool jemalloc_choose_layout(struct jemalloc *jemalloc, const run_vec *runs)
 	/* A few may be damaged, or have changed since the tree was read. */
 	if (!voters || best->fits * 4 < voters * 3)
 		return false;
-	jemalloc->layout.release = best->layout.release;
-	jemalloc->layout.quantum = best->layout.quantum;
+	jemalloc->layout = best->layout;
 	return true;
 }
 

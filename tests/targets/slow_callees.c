@@ -31,12 +31,14 @@ int pthread_mutex_unlock(pthread_mutex_t *mutex)
 	return result;
 }
 
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's are reserved */
 int clock_gettime(clockid_t clock, struct timespec *time)
 {
 	dawdle();
 	return (int)syscall(SYS_clock_gettime, clock, time);
 }
 
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's are reserved */
 int madvise(void *start, size_t size, int advice)
 {
 	dawdle();

@@ -135,6 +135,8 @@ static inline void *truth_clear(void *block)
 /* Allocates, clears and announces. */
 static inline void *truth_alloc(const char *name, size_t size, const char *state)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): a block of no bytes is a case
+	 */
 	return truth_block(name, truth_clear(malloc(size)), state);
 }
 

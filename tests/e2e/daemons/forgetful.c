@@ -8,6 +8,7 @@
 /* As large as the pool that nginx makes for each connection, so that the two share addresses. */
 #define NOTE_SIZE 512
 
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's are reserved */
 ssize_t writev(int fd, const struct iovec *vector, int count)
 {
 	char *note = calloc(1, NOTE_SIZE); /* SITE note */
