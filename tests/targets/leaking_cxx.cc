@@ -7,16 +7,19 @@ namespace shop
 {
 struct Receipt {
 	virtual ~Receipt() = default;
-	long lines[9] = {};
+
+      private:
+	[[maybe_unused]] long lines[9] = {};
 };
 
 NOINLINE void checkout()
 {
-	Receipt *volatile receipt = new Receipt; /* SITE object */
-	long *volatile prices = new long[50]();	 /* SITE array */
+	static void *volatile latest;
 
-	receipt = nullptr;
-	prices = nullptr;
+	latest = new Receipt;	 /* SITE object */
+	latest = new long[50](); /* SITE array */
+	REQUIRE(latest);
+	latest = nullptr;
 }
 
 NOINLINE bool overreach()

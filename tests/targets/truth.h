@@ -135,8 +135,7 @@ static inline void *truth_clear(void *block)
 /* Allocates, clears and announces. */
 static inline void *truth_alloc(const char *name, size_t size, const char *state)
 {
-	/* NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): a block of no bytes is a case
-	 */
+	/* NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): 0 is a size too */
 	return truth_block(name, truth_clear(malloc(size)), state);
 }
 
