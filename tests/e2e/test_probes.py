@@ -58,6 +58,9 @@ class Calls(tracing.TraceCase):
     def watch(self, *commands, options=()):
         target = self.start(harness.build("probed.cc", "-w"))
         tracer = self.begin(*target.source, "--json", *NO_LIMIT, *options)
+        # A child would inherit the breakpoints of the links that measured the rate.
+        harness.wait_until(lambda: "fork" not in commands or not count_links(tracer.pid),
+                           "the rate has been measured")
         for command in commands:
             target.send(command)
         tracer.send_signal(signal.SIGINT)

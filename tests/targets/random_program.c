@@ -330,8 +330,12 @@ static NOINLINE void judge(void)
 			for (size_t i = 0; i < link_count(block); i++)
 				changed |= follow(link_in(block, i), block->state);
 	}
-	for (size_t i = 0; i < block_count; i++)
+	for (size_t i = 0; i < block_count; i++) {
+		/* Where the allocator brings C++ along, a lone zero may count an empty array. */
+		if (blocks[i].size == sizeof(char *) && !*link_in(&blocks[i], 0))
+			memset(start_of(&blocks[i]), 1, 1);
 		truth_block("block", start_of(&blocks[i]), names[blocks[i].state]);
+	}
 }
 
 static void obey(const char *command)
