@@ -161,6 +161,16 @@ const struct module *modules_find(const module_vec *modules, uint64_t address)
 	return &modules->items[upto - 1];
 }
 
+struct range modules_part_of(const module_vec *modules, const struct mapping *mapping)
+{
+	const struct module *module = modules_find(modules, mapping->range.start);
+
+	if (!module ||
+	    (mapping->range.start < module->data_start && strcmp(mapping->path, module->path) != 0))
+		return (struct range){ 0 };
+	return range_overlap(mapping->range, module->range);
+}
+
 int module_open(struct plumber_target *target, const struct module *module)
 {
 	const struct mapping *first = mappings_find(&target->mappings, module->range.start);

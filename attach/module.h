@@ -22,6 +22,8 @@ typedef VEC(struct module) module_vec;
 /* Brings target->modules up to date with target->mappings. */
 struct plumber_error *modules_update(struct plumber_target *target);
 const struct module *modules_find(const module_vec *modules, uint64_t address);
+/* Other mappings can land in a hole between a module's segments, or merge with its bss. */
+struct range modules_part_of(const module_vec *modules, const struct mapping *mapping);
 /* A descriptor for its very file, or -1. */
 int module_open(struct plumber_target *target, const struct module *module);
 void modules_free(module_vec *modules);

@@ -161,6 +161,7 @@ bool symbols_locate(struct plumber_target *target, uint64_t address, struct plac
 	if (symbol) {
 		place->symbol = symbol->name;
 		place->offset = address - symbol->range.start;
+		place->size = range_size(symbol->range);
 	}
 	return true;
 }

@@ -10,6 +10,7 @@ struct place {
 	const char *section; /* or NULL */
 	const char *symbol;  /* as the file spells it, or NULL */
 	uint64_t offset;     /* from the symbol, or else from the module's start */
+	uint64_t size;	     /* of the symbol, or 0 */
 };
 
 /* False if the address is in no module. The strings last as long as the target. */

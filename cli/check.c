@@ -12,25 +12,24 @@ static enum exit_status status_of(const struct plumber_scan *scan)
 	return scan->heap.damage.count ? EXIT_FOUND : EXIT_CLEAN;
 }
 
-static struct plumber_error *run(const struct options *options, enum exit_status *status)
+static struct plumber_error *answer(struct job *job, enum exit_status *status)
 {
-	CLEANUP(job_close) struct job job = JOB_INIT(options);
+	const struct options *options = job->options;
 	struct scan_options scan_options = options->scan;
 
 	scan_options.locate_damage = true;
-	TRY(job_open_output(&job));
-	TRY(job_scan(&job, scan_options));
+	TRY(job_scan(job, scan_options));
 	if (options->json)
-		TRY(json_print_check(&job));
+		TRY(json_print_check(job));
 	else
-		text_print_check(&job);
-	*status = status_of(job.scan);
-	return job_deliver(&job);
+		text_print_check(job);
+	*status = status_of(job->scan);
+	return NULL;
 }
 
 const struct command check_command = {
 	.name = "check",
 	.id = COMMAND_CHECK,
 	.summary = "look for damage: overflows, writes after free, double frees",
-	.run = run,
+	.answer = answer,
 };

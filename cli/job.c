@@ -98,18 +98,33 @@ static void print_costs(const struct plumber_scan *scan)
 			duration_text(scan->stage_ns[stage]).text, stage + 1 < STAGES ? "," : "\n");
 }
 
+struct plumber_error *job_open_target(struct job *job)
+{
+	const struct options *options = job->options;
+	CLEANUP(meter_stop) struct meter meter = { 0 };
+
+	if (job->scan)
+		return NULL;
+	if (!job->target) {
+		meter_start(&meter, options);
+		TRY(open_target(options, &meter.progress, &job->target));
+	}
+	job->target->debug_dirs = options->debug_dirs;
+	job->target->debuginfod = options->debuginfod;
+	return NULL;
+}
+
 struct plumber_error *job_scan(struct job *job, struct scan_options scan_options)
 {
 	const struct options *options = job->options;
 	CLEANUP(meter_stop) struct meter meter = { 0 };
 
+	if (job->scan)
+		return NULL;
+	TRY(job_open_target(job));
 	meter_start(&meter, options);
 	scan_options.progress = &meter.progress;
 	scan_options.portable = getenv("PLUMBER_PORTABLE");
-	if (!job->target)
-		TRY(open_target(options, &meter.progress, &job->target));
-	job->target->debug_dirs = options->debug_dirs;
-	job->target->debuginfod = options->debuginfod;
 	TRY(scan_run(job->target, &scan_options, &job->scan));
 	job->scan->options.progress = NULL;
 	meter_stop(&meter);
@@ -117,6 +132,21 @@ struct plumber_error *job_scan(struct job *job, struct scan_options scan_options
 	if (options->verbose)
 		print_costs(job->scan);
 	return NULL;
+}
+
+struct plumber_error *job_parse_address(struct job *job, const char *text,
+					struct address_operand *operand)
+{
+	const struct notebook *notebook = job->notebook;
+	uint64_t block, offset;
+
+	if (notebook &&
+	    notebook->find_label(notebook, text, operand_split_offset(text, &offset), &block)) {
+		*operand = (struct address_operand){ .text = text, .address = block + offset };
+		return NULL;
+	}
+	TRY(job_open_target(job));
+	return operand_parse(job->target, text, operand);
 }
 
 struct plumber_error *job_deliver(struct job *job)
@@ -133,6 +163,21 @@ void job_close(struct job *job)
 	if (job->out != stdout)
 		fclosep(&job->out);
 	outfile_close(&job->file);
+	traces_freep(&job->traces);
 	plumber_scan_free(job->scan);
 	plumber_target_close(job->target);
+}
+
+struct plumber_error *job_answer(const struct options *options, enum exit_status *status)
+{
+	CLEANUP(job_close) struct job job = JOB_INIT(options);
+
+	TRY(job_open_output(&job));
+	TRY(options->command->answer(&job, status));
+	/* Where SIGPIPE is ignored, a reader that has seen enough still wants no complaint. */
+	if ((fflush(job.out) != 0 || ferror(job.out)) && errno == EPIPE) {
+		*status = EXIT_NO_RESULT;
+		return NULL;
+	}
+	return job_deliver(&job);
 }

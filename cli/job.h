@@ -3,11 +3,28 @@
 
 #include "attach/base/outfile.h"
 #include "cli/options.h"
+#include "leakscan/explore/operand.h"
+#include "profile/traces.h"
+
+/* What the shell knows of a block from its user, and from the scan before. */
+struct note {
+	const char *label; /* or NULL */
+	bool is_new, dead;
+};
+
+struct notebook {
+	struct note (*note_on)(const struct notebook *notebook, uint64_t block);
+	bool (*find_label)(const struct notebook *notebook, const char *label, size_t length,
+			   uint64_t *block);
+};
 
 struct job {
 	const struct options *options;
 	struct plumber_target *target;
 	struct plumber_scan *scan;
+	struct traces *traces; /* for source lines; use job_traces() */
+	bool in_shell;
+	const struct notebook *notebook; /* or NULL */
 	FILE *out;
 	struct outfile file;
 	bool color;
@@ -29,8 +46,35 @@ struct plumber_error *open_target(const struct options *options, struct progress
 
 /* This comes first, so that no service is stopped for a report that cannot be kept. */
 struct plumber_error *job_open_output(struct job *job);
-/* Opens the target too, unless the job has one. */
+/* These two do nothing for a job that has its target, or its scan, as one in the shell does. */
+struct plumber_error *job_open_target(struct job *job);
 struct plumber_error *job_scan(struct job *job, struct scan_options scan_options);
 /* Sees the report safely written. */
 struct plumber_error *job_deliver(struct job *job);
 void job_close(struct job *job);
+/* From the opening of the output to its delivery, for a command that has an answer(). */
+struct plumber_error *job_answer(const struct options *options, enum exit_status *status);
+
+/* An ADDR or a label. It stops nothing, so call it before the scan. */
+struct plumber_error *job_parse_address(struct job *job, const char *text,
+					struct address_operand *operand);
+
+/* It opens every module, and so is made on first use. */
+static inline struct plumber_error *job_traces(struct job *job, struct traces **traces)
+{
+	if (!job->traces)
+		TRY(traces_new(job->target, &job->traces));
+	*traces = job->traces;
+	return NULL;
+}
+
+static inline struct note job_note_on(const struct job *job, uint64_t block)
+{
+	return job->notebook ? job->notebook->note_on(job->notebook, block) : (struct note){ 0 };
+}
+
+/* For a command that finds nothing to act on. */
+static inline enum exit_status job_status(const struct job *job)
+{
+	return plumber_scan_complete(job->scan) ? EXIT_CLEAN : EXIT_INCOMPLETE;
+}

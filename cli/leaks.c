@@ -17,21 +17,19 @@ static struct plumber_error *report(const struct job *job, struct findings *find
 	return json_print_leaks(job, findings);
 }
 
-static struct plumber_error *run(const struct options *options, enum exit_status *status)
+static struct plumber_error *answer(struct job *job, enum exit_status *status)
 {
-	CLEANUP(job_close) struct job job = JOB_INIT(options);
 	CLEANUP(findings_free) struct findings findings = { 0 };
 
-	TRY(job_open_output(&job));
-	TRY(findings_scan(&job, &findings));
-	TRY(report(&job, &findings));
-	*status = findings_status(&job, &findings);
-	return job_deliver(&job);
+	TRY(findings_scan(job, &findings));
+	TRY(report(job, &findings));
+	*status = findings_status(job, &findings);
+	return NULL;
 }
 
 const struct command leaks_command = {
 	.name = "leaks",
 	.id = COMMAND_LEAKS,
 	.summary = "report the blocks that nothing points to (the default)",
-	.run = run,
+	.answer = answer,
 };

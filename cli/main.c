@@ -20,7 +20,7 @@ static struct plumber_error *run(const struct options *options, enum exit_status
 	if (!runs || !options->command->starts_commands)
 		job_take_precautions();
 	if (runs)
-		return options->command->run(options, status);
+		return (options->command->run ?: job_answer)(options, status);
 	if (options->help)
 		options_print_help(stdout, options->command);
 	else

@@ -5,13 +5,18 @@
 
 #define TOP_LIMIT 1000
 #define FREQUENCY_LIMIT 10000
+#define DEPTH_LIMIT 1000000
+#define AROUND_LIMIT 1000
 
+#define EXPLORING                                                                     \
+	(COMMAND_HEAP | COMMAND_BLOCK | COMMAND_TOP | COMMAND_REFS | COMMAND_SHARED | \
+	 COMMAND_PATTERN | COMMAND_GRAPH | COMMAND_SHELL)
 #define LISTING                                                                          \
 	(COMMAND_LEAKS | COMMAND_MEMORY | COMMAND_OWNERS | COMMAND_TYPES | COMMAND_WHY | \
-	 COMMAND_TRACE)
+	 COMMAND_TRACE | EXPLORING)
 #define WATCHING (COMMAND_SAMPLE | COMMAND_DIFF | COMMAND_REPORT)
 #define MARKING (LISTING | WATCHING)
-#define SCANNING (MARKING | COMMAND_CHECK)
+#define SCANNING (MARKING | COMMAND_CHECK | COMMAND_INFO)
 #define HOLDING (SCANNING | COMMAND_SNAPSHOT)
 #define ONE_TARGET (HOLDING & ~(COMMAND_SAMPLE | COMMAND_DIFF))
 #define LOOKING_BACK (COMMAND_HISTORY | COMMAND_REPORT)
@@ -106,6 +111,16 @@ static bool take_time(const char *text, void *field)
 static bool take_top(const char *text, void *field)
 {
 	return parse_count(text, TOP_LIMIT, field);
+}
+
+static bool take_depth(const char *text, void *field)
+{
+	return parse_count(text, DEPTH_LIMIT, field);
+}
+
+static bool take_around(const char *text, void *field)
+{
+	return parse_count(text, AROUND_LIMIT, field);
 }
 
 static bool take_jobs(const char *text, void *field)
@@ -287,10 +302,22 @@ const struct option_spec option_specs[] = {
 	  "add to FILE, in the format of LD_PROFILE" },
 	{ "read", 0, COMMAND_PROFILE, AT(profiling.read), A_FILE, "print such a file" },
 
+	{ "size", 0, COMMAND_REFS, AT(explore.size), { "SIZE", "a size above 0, such as 64", take_size },
+	  "take the object to be SIZE bytes from ADDR on" },
+	{ "depth", 0, COMMAND_REFS | COMMAND_GRAPH, AT(explore.depth),
+	  { "N", "a number from 1 to 1000000", take_depth }, "follow pointers for N levels" },
+	{ "dangling", 0, COMMAND_REFS, AT(explore.dangling), FLAG,
+	  "with no ADDR, find live pointers to free blocks" },
+	{ "around", 0, COMMAND_BLOCK, AT(explore.around),
+	  { "N", "a number from 1 to 1000", take_around }, "show N neighbours on each side (1)" },
+	{ "blocks", 0, COMMAND_HEAP, AT(explore.blocks), FLAG, "list every block too" },
+	{ "tree", 0, COMMAND_GRAPH, AT(explore.tree), FLAG, "write a shared block out at each use" },
+	{ "dot", 0, COMMAND_GRAPH, AT(explore.dot), FLAG, "write for Graphviz, coloured by state" },
+
 	{ "output", 'o', EVERY, AT(output), { "FILE", "a file", take_output },
 	  "write to FILE, whole or not at all" },
 	{ "json", 0, EVERY, AT(json), FLAG, "print one JSON object" },
-	{ "all", 0, LISTING | COMMAND_PROFILE | COMMAND_HISTORY | COMMAND_DIFF, AT(all), FLAG,
+	{ "all", 0, LISTING | COMMAND_INFO | COMMAND_PROFILE | COMMAND_HISTORY | COMMAND_DIFF, AT(all), FLAG,
 	  "show everything, not only the largest" },
 	{ "full", 0, COMMAND_LEAKS, AT(full), FLAG,
 	  "put types and owners in the JSON of a large heap too" },

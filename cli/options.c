@@ -8,16 +8,6 @@
 /* getopt's key for a long option without a letter is this plus its place in the table. */
 #define LONG_KEY (UCHAR_MAX + 1)
 
-const struct command *const commands[] = {
-	&leaks_command,	   &memory_command,
-	&owners_command,   &types_command,
-	&why_command,	   &check_command,
-	&snapshot_command, &sample_command,
-	&history_command,  &diff_command,
-	&report_command,   &trace_command,
-	&profile_command,  NULL,
-};
-
 /* How often each option was given. Of those that share a name, the first counts for all. */
 struct given {
 	unsigned times[OPTION_LIMIT];
@@ -128,7 +118,7 @@ static struct plumber_error *take_classic_operands(struct options *options)
 	const size_t count = options->operand_count;
 	char **operands = options->operands;
 
-	options->command = &leaks_command;
+	options->command = DEFAULT_COMMAND;
 	if (!count)
 		return NULL;
 	if (count == 1 && !has_target && parse_pid(operands[0], &options->pid))

@@ -31,6 +31,15 @@ enum command_id {
 	COMMAND_REPORT = 1 << 10,
 	COMMAND_TRACE = 1 << 11,
 	COMMAND_PROFILE = 1 << 12,
+	COMMAND_INFO = 1 << 13,
+	COMMAND_HEAP = 1 << 14,
+	COMMAND_BLOCK = 1 << 15,
+	COMMAND_TOP = 1 << 16,
+	COMMAND_REFS = 1 << 17,
+	COMMAND_SHARED = 1 << 18,
+	COMMAND_PATTERN = 1 << 19,
+	COMMAND_GRAPH = 1 << 20,
+	COMMAND_SHELL = 1 << 21,
 };
 
 /* One way of naming the processes of a service. */
@@ -68,6 +77,12 @@ struct profiling_options {
 
 #define OFF_INTERVAL UINT64_MAX
 
+/* For the commands that explore a heap. In each number, 0 selects the default. */
+struct explore_options {
+	uint64_t size, depth, around;
+	bool dangling, blocks, tree, dot;
+};
+
 struct options {
 	const struct command *command;
 	char **operands; /* the command's own, with a NULL after them */
@@ -101,7 +116,10 @@ struct options {
 	uint64_t limit;
 
 	struct profiling_options profiling;
+	struct explore_options explore;
 };
+
+struct job;
 
 struct command {
 	const char *name;
@@ -111,14 +129,14 @@ struct command {
 	bool finds_own_target; /* and so can do without -p and -c */
 	bool starts_commands;  /* and so calls job_take_precautions() itself, after that */
 	const char *summary;
+	/* It has one of these two. The shell offers those that answer from one scan. */
 	struct plumber_error *(*run)(const struct options *options, enum exit_status *status);
+	struct plumber_error *(*answer)(struct job *job, enum exit_status *status);
 };
 
-extern const struct command leaks_command, memory_command, owners_command, types_command,
-	why_command, check_command, snapshot_command, sample_command, history_command, diff_command,
-	report_command, trace_command, profile_command;
 /* With a NULL after the last. */
 extern const struct command *const commands[];
+#define DEFAULT_COMMAND (commands[0])
 
 /* Even when it fails, options->json says how to report that. */
 struct plumber_error *options_parse(int argc, char **argv, struct options *options);

@@ -6,9 +6,9 @@
 #define DEFAULT_COUNT 10
 #define COUNT_LIMIT 1000000
 
-static struct plumber_error *run(const struct options *options, enum exit_status *status)
+static struct plumber_error *answer(struct job *job, enum exit_status *status)
 {
-	CLEANUP(job_close) struct job job = JOB_INIT(options);
+	const struct options *options = job->options;
 	CLEANUP(owners_free) struct owners owners = { 0 };
 	uint64_t count = DEFAULT_COUNT;
 
@@ -16,15 +16,14 @@ static struct plumber_error *run(const struct options *options, enum exit_status
 		return error_new(ERROR_USAGE,
 				 "'%s' is not a number of owners; give one from 1 to %d",
 				 options->operands[0], COUNT_LIMIT);
-	TRY(job_open_output(&job));
-	TRY(job_scan(&job, options->scan));
-	TRY(owners_find(job.scan, count, &owners));
+	TRY(job_scan(job, options->scan));
+	TRY(owners_find(job->scan, count, &owners));
 	if (options->json)
-		TRY(json_print_owners(&job, &owners));
+		TRY(json_print_owners(job, &owners));
 	else
-		text_print_owners(&job, &owners);
-	*status = plumber_scan_complete(job.scan) ? EXIT_CLEAN : EXIT_INCOMPLETE;
-	return job_deliver(&job);
+		text_print_owners(job, &owners);
+	*status = job_status(job);
+	return NULL;
 }
 
 const struct command owners_command = {
@@ -33,5 +32,5 @@ const struct command owners_command = {
 	.operands = "[N]",
 	.most_operands = 1,
 	.summary = "show the variables and frames that hold the most memory",
-	.run = run,
+	.answer = answer,
 };

@@ -1,20 +1,21 @@
 /* plumber why */
 #include "cli/report/why.h"
 
-static struct plumber_error *run(const struct options *options, enum exit_status *status)
+static struct plumber_error *answer(struct job *job, enum exit_status *status)
 {
-	CLEANUP(job_close) struct job job = JOB_INIT(options);
+	const struct options *options = job->options;
 	CLEANUP(why_free) struct why why = { 0 };
+	struct address_operand operand;
 
-	TRY(job_open_output(&job));
-	TRY(job_scan(&job, options->scan));
-	TRY(why_find(job.scan, options->operands[0], &why));
+	TRY(job_parse_address(job, options->operands[0], &operand));
+	TRY(job_scan(job, options->scan));
+	TRY(why_find(job->scan, &operand, &why));
 	if (options->json)
-		TRY(json_print_why(&job, &why));
+		TRY(json_print_why(job, &why));
 	else
-		text_print_why(&job, &why);
-	*status = plumber_scan_complete(job.scan) ? EXIT_CLEAN : EXIT_INCOMPLETE;
-	return job_deliver(&job);
+		text_print_why(job, &why);
+	*status = job_status(job);
+	return NULL;
 }
 
 const struct command why_command = {
@@ -24,5 +25,5 @@ const struct command why_command = {
 	.least_operands = 1,
 	.most_operands = 1,
 	.summary = "show the chains of pointers that keep a block alive",
-	.run = run,
+	.answer = answer,
 };

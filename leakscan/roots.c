@@ -140,17 +140,6 @@ static struct plumber_error *claim_threads(struct division *division, claim_vec 
 	return lay(division, claims);
 }
 
-/* Other mappings can land in a hole between a module's segments, or merge with its bss. */
-static struct range static_part(const struct plumber_target *target, const struct mapping *mapping)
-{
-	const struct module *module = modules_find(&target->modules, mapping->range.start);
-
-	if (!module ||
-	    (mapping->range.start < module->data_start && strcmp(mapping->path, module->path) != 0))
-		return (struct range){ 0 };
-	return range_overlap(mapping->range, module->range);
-}
-
 static struct plumber_error *claim_all(struct division *division)
 {
 	const struct plumber_scan *scan = division->scan;
@@ -168,8 +157,9 @@ static struct plumber_error *claim_all(struct division *division)
 	TRY(claim_threads(division, &claims));
 
 	vec_for_each(mapping, &scan->target->mappings)
-		TRY(vec_push(&claims, (struct claim){ static_part(scan->target, mapping),
-						      PLUMBER_ROOT_STATIC, 0 }));
+		TRY(vec_push(&claims,
+			     (struct claim){ modules_part_of(&scan->target->modules, mapping),
+					     PLUMBER_ROOT_STATIC, 0 }));
 	TRY(lay(division, &claims));
 
 	vec_for_each(mapping, &scan->target->mappings) {

@@ -1,12 +1,6 @@
+#include "cli/report/describe.h"
 #include "cli/report/json.h"
 #include "cli/report/owners.h"
-
-json_t *json_root(const struct origin_name *root)
-{
-	return json_pack("{so ss so so}", "name", json_text(root->owner), "kind", root->kind,
-			 "module", json_text(root->module ? root->module->path : NULL), "tid",
-			 root->tid ? json_integer(root->tid) : json_null());
-}
 
 static json_t *json_parts(const part_vec *parts, bool with_depth)
 {

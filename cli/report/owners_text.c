@@ -2,22 +2,9 @@
 
 #include "attach/base/escape.h"
 #include "attach/base/units.h"
+#include "cli/report/describe.h"
 #include "cli/report/owners.h"
 #include "cli/report/text.h"
-
-void text_print_root(FILE *out, const struct origin_name *root, bool with_offset)
-{
-	print_escaped(out, root->owner);
-	if (with_offset && root->offset)
-		fprintf(out, "+%#" PRIx64, root->offset);
-	if (root->tid) {
-		fprintf(out, " (tid %d)", root->tid);
-	} else if (root->module && !starts_with(root->owner, base_name(root->module->path))) {
-		fputs(" (", out);
-		print_escaped(out, base_name(root->module->path));
-		fputc(')', out);
-	}
-}
 
 static void print_share(const struct job *job, uint64_t bytes)
 {

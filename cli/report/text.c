@@ -55,6 +55,8 @@ void text_print_header(const struct job *job)
 	const char *allocator;
 	FILE *out = job->out;
 
+	if (job->in_shell)
+		return;
 	text_print_warnings(out, job->color, &scan->warnings);
 	fprintf(out, "%s %d, ", target->ops->hold ? "process" : "core of process", target->pid);
 	print_escaped(out, target->exe ?: "an unknown program");
@@ -74,6 +76,19 @@ void text_print_name(FILE *out, const char *name, bool guess)
 {
 	print_escaped(out, name);
 	fputs(guess ? " (a guess)" : "", out);
+}
+
+void text_print_omitted(const struct job *job, uint64_t count, const char *noun, const char *flag)
+{
+	if (count)
+		fprintf(job->out, "... %" PRIu64 " more %s%s; %s shows %s\n", count, noun,
+			plural(count), flag, count == 1 ? "it" : "them");
+}
+
+void text_print_late_contents(const struct job *job)
+{
+	if (job->target->ops->hold && options_show_contents(job->options))
+		fputs("# contents were read after the scan, while the process ran\n", job->out);
 }
 
 static void print_damage(const struct job *job, const struct damage *damage)

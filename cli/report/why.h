@@ -4,5 +4,5 @@
 #include "cli/job.h"
 #include "leakscan/owners/why.h"
 
-void text_print_why(const struct job *job, const struct why *why);
-struct plumber_error *json_print_why(const struct job *job, const struct why *why);
+void text_print_why(struct job *job, const struct why *why);
+struct plumber_error *json_print_why(struct job *job, const struct why *why);

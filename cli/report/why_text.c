@@ -1,40 +1,20 @@
 #include <inttypes.h>
 
 #include "attach/base/escape.h"
-#include "cli/report/owners.h"
+#include "cli/report/describe.h"
 #include "cli/report/text.h"
 #include "cli/report/why.h"
-#include "cli/report/words.h"
-
-static void print_block(FILE *out, const struct named_block *named)
-{
-	fprintf(out, "%s block of %" PRIu64 " bytes at %#" PRIx64, state_word(named->block.state),
-		named->block.size, named->block.address);
-	if (named->name) {
-		fputs(": ", out);
-		text_print_name(out, named->name, named->guess);
-	}
-	fputc('\n', out);
-}
 
 static void print_step(FILE *out, const struct step *step, bool first)
 {
-	static const char *const doubts[LINK_HEADER + 1] = {
-		[LINK_INTERIOR] = "points inside it",
-		[LINK_PAST_END] = "points just past its end",
-		[LINK_TAGGED] = "a tagged pointer",
-		[LINK_END_OF_PREVIOUS] = "probably the end of the block before it",
-		[LINK_HEADER] = "probably a stale link of malloc's",
-	};
-
 	if (first)
 		fprintf(out, "%13s", "");
 	else
 		fprintf(out, "    +0x%-6" PRIx64, step->offset);
 	fprintf(out, " -> %#" PRIx64 ", %" PRIu64 " bytes: ", step->address, step->size);
 	text_print_name(out, step->name, step->guess);
-	if (doubts[step->kind])
-		fprintf(out, "\t// %s", doubts[step->kind]);
+	if (link_kind_doubt(step->kind))
+		fprintf(out, "\t// %s", link_kind_doubt(step->kind));
 	fputc('\n', out);
 }
 
@@ -55,28 +35,34 @@ static void print_chain(FILE *out, const struct chain *chain)
 	}
 }
 
-static void print_area(FILE *out, const struct why *why)
+static void print_subject(struct job *job, const struct why *why)
 {
-	if (why->variable) {
-		print_escaped(out, why->variable);
-		fprintf(out, ", at %#" PRIx64 ", points to no block\n", why->address);
-		return;
+	const struct location *subject = &why->subject;
+	FILE *out = job->out;
+
+	if (operand_is_variable(&why->operand)) {
+		print_escaped(out, why->operand.text);
+		if (subject->kind != LOCATION_BLOCK) {
+			fprintf(out, ", at %#" PRIx64 ", points to no block\n", subject->address);
+			return;
+		}
+		fputs(" points to a ", out);
+	} else if (subject->kind != LOCATION_BLOCK) {
+		fprintf(out, "0x%" PRIx64 " is in no block: %s", subject->address,
+			subject->kind == LOCATION_UNMAPPED ? ""
+			: subject->kind == LOCATION_ROOT   ? "it is in "
+							   : "it is ");
+	} else if (location_offset(subject)) {
+		fprintf(out, "%#" PRIx64 " is ", subject->address);
 	}
-	fprintf(out, "0x%" PRIx64 " is in no block: ", why->address);
-	if (why->root.owner) {
-		fputs("it is in ", out);
-		text_print_root(out, &why->root, true);
-	} else if (strcmp(why->area, "allocator") == 0) {
-		fputs("it is malloc's own, such as a header or space not yet handed out", out);
-	} else {
-		fputs("nothing is mapped there", out);
-	}
+	text_print_location(job, subject);
 	fputc('\n', out);
 }
 
-static void print_verdict(FILE *out, const struct why *why)
+static void print_verdict(struct job *job, const struct why *why)
 {
 	const struct block *block = &why->subject.block;
+	FILE *out = job->out;
 
 	if (block->state == PLUMBER_FREE)
 		fputs("it is not allocated, so a pointer to it is dangling\n", out);
@@ -86,33 +72,22 @@ static void print_verdict(FILE *out, const struct why *why)
 		fputs("no chain of pointers was seen, but the scan cannot be sure that it is lost\n",
 		      out);
 
-	if (why->has_head && why->head.block.address == block->address) {
+	if (why->has_head && why->head.address == block->address) {
 		fputs("it is the head of its structure\n", out);
 	} else if (why->has_head) {
 		fputs("the head of its structure is a ", out);
-		print_block(out, &why->head);
+		text_print_location(job, &why->head);
+		fputc('\n', out);
 	}
 }
 
-void text_print_why(const struct job *job, const struct why *why)
+void text_print_why(struct job *job, const struct why *why)
 {
-	FILE *out = job->out;
-
 	text_print_header(job);
 	text_print_banner(job, "==== WHY ====");
-	if (!why->has_subject) {
-		print_area(out, why);
-		return;
-	}
-	if (why->variable) {
-		print_escaped(out, why->variable);
-		fputs(" points to a ", out);
-	} else if (why->address != why->subject.block.address) {
-		fprintf(out, "%#" PRIx64 " is %" PRIu64 " bytes into a ", why->address,
-			why->address - why->subject.block.address);
-	}
-	print_block(out, &why->subject);
-	print_verdict(out, why);
+	print_subject(job, why);
+	if (why->subject.kind == LOCATION_BLOCK)
+		print_verdict(job, why);
 	vec_for_each(chain, &why->chains)
-		print_chain(out, chain);
+		print_chain(job->out, chain);
 }

@@ -3,6 +3,9 @@
 
 #include "leakscan/scan.h"
 
+/* As a rule, no more are typed: all of them would take longer than the scan. */
+#define TYPED_BLOCKS 100000
+
 struct typing;
 
 /*

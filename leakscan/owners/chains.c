@@ -6,7 +6,6 @@
 
 #define CHAIN_LIMIT 3
 #define EXPRESSION_LIMIT 32 /* pointers */
-#define TYPED_BLOCKS 100000
 #define AHEAD 32
 /* In place of the index of the visit before: this, plus the index of a holder. */
 #define FROM_HOLDER CELL_LIMIT

@@ -51,6 +51,7 @@ static void locate_static(struct plumber_scan *scan, uint64_t address, struct or
 	site->symbol = place.symbol;
 	site->section = place.section;
 	site->start = place.symbol ? address - place.offset : address;
+	site->end = place.symbol ? site->start + place.size : 0;
 }
 
 static struct plumber_error *locate_frame(struct plumber_scan *scan, uint64_t address,
@@ -62,8 +63,10 @@ static struct plumber_error *locate_frame(struct plumber_scan *scan, uint64_t ad
 
 	site->start = stack->range.start;
 	if (!stack->thread || !range_has(stack->range, address) ||
-	    !range_has(stack->range, stack->thread->registers.rsp) ||
-	    address < stack->thread->registers.rsp - RED_ZONE)
+	    !range_has(stack->range, stack->thread->registers.rsp))
+		return NULL;
+	site->below_stack_tip = address < stack->thread->registers.rsp - RED_ZONE;
+	if (site->below_stack_tip)
 		return NULL;
 	if (!frames->count)
 		TRY(unwind_frames(scan->target, stack->thread, graph_as_memory(&scan->graph),
@@ -75,6 +78,7 @@ static struct plumber_error *locate_frame(struct plumber_scan *scan, uint64_t ad
 
 	site->frame = &frames->items[number];
 	site->start = number ? site->frame[-1].end : stack->thread->registers.rsp - RED_ZONE;
+	site->end = site->frame->end;
 	if (symbols_locate(scan->target, site->frame->pc, &place)) {
 		site->module = place.module;
 		site->symbol = place.symbol;
@@ -106,10 +110,31 @@ static struct plumber_error *locate_tls(struct plumber_scan *scan, uint64_t addr
 		const struct variable *variable = &origins->tls.items[upto - 1];
 
 		site->start = variable->range.start + shift;
+		site->end = variable->range.end + shift;
 		site->symbol = variable->symbol;
 		site->module = variable->module;
 	}
 	return NULL;
+}
+
+/* The span of roots that holds the address, or one that would if the page had been written to. */
+static struct span span_around(const struct plumber_scan *scan, const struct mapping *mapping,
+			       uint64_t address)
+{
+	const size_t upto = vec_count_upto(&scan->graph.spans, address);
+	const struct span *span = upto ? &scan->graph.spans.items[upto - 1] : NULL;
+
+	if (span && range_has(span->range, address) && span_is_root(span))
+		return *span;
+	for (uint32_t i = 0; i < scan->stacks.count; i++) {
+		if (range_has(scan->stacks.items[i].tls, address))
+			return (struct span){ .role = PLUMBER_ROOT_TLS, .owner = i };
+		if (range_has(scan->stacks.items[i].range, address))
+			return (struct span){ .role = PLUMBER_ROOT_STACK, .owner = i };
+	}
+	if (mapping && range_has(modules_part_of(&scan->target->modules, mapping), address))
+		return (struct span){ .role = PLUMBER_ROOT_STATIC };
+	return (struct span){ .role = PLUMBER_ROOT_MAPPING };
 }
 
 struct plumber_error *origin_locate(struct plumber_scan *scan, struct origin origin,
@@ -123,17 +148,16 @@ struct plumber_error *origin_locate(struct plumber_scan *scan, struct origin ori
 	}
 	TRY(prepare(scan));
 
-	const size_t upto = vec_count_upto(&scan->graph.spans, origin.address);
-	const struct span *span = upto ? &scan->graph.spans.items[upto - 1] : NULL;
 	const struct mapping *mapping = mappings_find(&scan->target->mappings, origin.address);
-	const uint32_t role = span && span_is_root(span) ? span->role : PLUMBER_ROOT_MAPPING;
+	const struct span span = span_around(scan, mapping, origin.address);
+	const uint32_t role = span.role;
 
 	*site = (struct origin_site){ .role = role, .start = mapping ? mapping->range.start : 0 };
 	if (role == PLUMBER_ROOT_STATIC)
 		locate_static(scan, origin.address, site);
-	if (!(role & (PLUMBER_ROOT_STACK | PLUMBER_ROOT_TLS)) || span->owner >= scan->stacks.count)
+	if (!(role & (PLUMBER_ROOT_STACK | PLUMBER_ROOT_TLS)) || span.owner >= scan->stacks.count)
 		return NULL;
-	site->thread = span->owner + 1;
+	site->thread = span.owner + 1;
 	return role == PLUMBER_ROOT_STACK ? locate_frame(scan, origin.address, site)
 					  : locate_tls(scan, origin.address, site);
 }
@@ -182,7 +206,12 @@ static char *name_frame(const struct plumber_scan *scan, const struct origin_sit
 			const char *function)
 {
 	if (!site->frame)
-		return site->thread ? text_of("thread %u stack", site->thread) : strdup("stack");
+		return site->thread
+			       ? text_of("%sthread %u stack",
+					 scan->stacks.items[site->thread - 1].thread ? ""
+										     : "exited ",
+					 site->thread)
+			       : strdup("stack");
 
 	const ptrdiff_t number = site->frame - scan->origins->frames[site->thread - 1].items;
 	if (function || !site->module)

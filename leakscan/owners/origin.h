@@ -12,8 +12,10 @@ struct origin {
 /* What an origin is part of. This is cheaper to find than a name. */
 struct origin_site {
 	enum plumber_root role;
-	uint64_t start;	 /* of the variable, frame or mapping; the word itself if that is unknown */
-	uint32_t thread; /* counted from 1; 0 if it is no thread's */
+	uint64_t start; /* of the variable, frame or mapping; the word itself if that is unknown */
+	uint64_t end;	/* of the variable or frame; 0 if unknown */
+	bool below_stack_tip;
+	uint32_t thread;	     /* counted from 1; 0 if it is no thread's */
 	const struct frame *frame;   /* or NULL */
 	const char *symbol;	     /* of the variable or the frame's function, or NULL */
 	const char *section;	     /* or NULL */

@@ -12,7 +12,6 @@
 #define TYPES_SHOWN 5
 /* A part is shown if it has at least this share of its holding. */
 #define SHARE_DIVISOR 100
-#define TYPED_BLOCKS 100000
 #define AHEAD 16
 
 struct node {
