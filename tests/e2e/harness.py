@@ -17,6 +17,8 @@ tests/targets/truth.h is the targets' side. The environment chooses what is test
 """
 
 import collections
+import contextlib
+import ctypes
 import fcntl
 import hashlib
 import json
@@ -44,6 +46,8 @@ ALLOCATOR = os.environ.get("PLUMBER_ALLOCATOR", "glibc")
 TARGET_ENV = json.loads(os.environ.get("PLUMBER_TARGET_ENV", "{}"))
 
 SOAK = False  # run.py --soak sets it before the tests are imported
+
+ADDR_NO_RANDOMIZE = 0x40000
 
 FREE, LEAKED, MAYBE_LEAKED, REACHED, GONE = "free", "LEAKED", "MAYBE_LEAKED", "reached", "gone"
 
@@ -122,20 +126,40 @@ def build(source, *flags, shared=False, compiler=None, libs=("-ldl", "-lrt")):
     return output
 
 
+@contextlib.contextmanager
+def placement(randomized=False):
+    """Programs that this thread starts meanwhile have the same addresses in every run.
+
+    At random addresses, a block now and then lies on a multiple of 4 GiB. That is where a stale
+    pointer leads once an int has overwritten its low half, so a lost block there is MAYBE_LEAKED.
+    A container may forbid the change, and then the addresses stay random.
+    """
+    personality = ctypes.CDLL(None).personality
+    before = personality(0xffffffff)
+    if not randomized:
+        personality(before | ADDR_NO_RANDOMIZE)
+    try:
+        yield
+    finally:
+        personality(before)
+
+
 class Target:
     """A running program that speaks the protocol of truth.h. Leaving the context kills it.
 
     `blocks` maps addresses to what was last announced of them, and `facts` names to values.
     `pid` is the process to scan: the one started, unless it states the fact "pid".
+    Its addresses are the same in every run, unless it is `randomized` or this is a soak.
     """
 
-    def __init__(self, *command, env=None, **popen_options):
+    def __init__(self, *command, env=None, randomized=False, **popen_options):
         self.blocks = {}
         self.facts = {}
         self._stderr = tempfile.TemporaryFile()
-        self.process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._stderr,
-            env={**os.environ, **TARGET_ENV, **(env or {})}, **popen_options)
+        with placement(randomized or SOAK):
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._stderr,
+                env={**os.environ, **TARGET_ENV, **(env or {})}, **popen_options)
         try:
             self.read_truth()
         except BaseException:

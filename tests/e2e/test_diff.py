@@ -43,8 +43,8 @@ class Case(harness.TestCase):
         self.directory = self.scratch()
         self.target = self.drifting()
 
-    def drifting(self, *flags):
-        target = self.start(harness.build("drifting.c", *flags))
+    def drifting(self, *flags, **options):
+        target = self.start(harness.build("drifting.c", *flags), **options)
         target.send("keep 10")
         return target
 
@@ -155,7 +155,8 @@ class Changes(Case):
 
     def test_other_runs_builds_and_programs_are_called_so(self):
         other = self.start(harness.build("hiding.c"), "top")
-        for target, code in ((self.drifting(), "different_runs"), (other, "different_programs"),
+        for target, code in ((self.drifting(randomized=True), "different_runs"),
+                             (other, "different_programs"),
                              (self.drifting("-O0"), "different_builds")):
             result = diff(self.target.pid, target.pid)
             self.assertEqual((codes(result), result["same_process"]), ({code}, False))

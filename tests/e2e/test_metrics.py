@@ -42,8 +42,8 @@ class Case(harness.TestCase):
     def setUp(self):
         self.directory = self.scratch()
 
-    def drifting(self, *arguments):
-        return self.start(harness.build("drifting.c"), *arguments)
+    def drifting(self, *arguments, **options):
+        return self.start(harness.build("drifting.c"), *arguments, **options)
 
     def sample(self, service, *pids, status=0, options=(), **keywords):
         """Returns the file, which is named after the service."""
@@ -70,7 +70,7 @@ class Textfile(Case):
         promtool("check", "metrics", input=path.read_text())
 
     def test_a_restart_or_a_deeper_stack_changes_no_series(self):
-        first, second = self.drifting(), self.drifting()
+        first, second = self.drifting(), self.drifting(randomized=True)
         first.send("leak 1")
         second.send("leak 2")
         second.send("descend 3")

@@ -128,7 +128,7 @@ class Groups(harness.TestCase):
 
         for build, scenario in [(c_service, "three-bugs"), (cxx_service, "cycles")]:
             first = self.start(build(), scenario)
-            self.assertEqual(ids(first), ids(self.start(build("-s"), scenario)))
+            self.assertEqual(ids(first), ids(self.start(build("-s"), scenario, randomized=True)))
             self.assertEqual(ids(first), ids(first, self.snapshot(first)))
         self.assertEqual(ids(self.start(c_service(), "structures")),
                          ids(self.start(c_service(), "structures", "backwards")))

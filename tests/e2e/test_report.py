@@ -143,7 +143,7 @@ class Json(ReportCase):
             return [(group["state"], group["id"]) for group in self.scan("--json").json()["groups"]]
 
         first = ids()
-        self.target = self.start(self.program, "annotated")
+        self.target = self.start(self.program, "annotated", randomized=True)
         self.assertEqual(ids(), first)
         self.assertEqual(len(set(first)), len(first))
 
