@@ -4,12 +4,14 @@
 import argparse
 import collections
 import concurrent.futures
+import json
 import os
 import platform
 import re
 import shlex
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -18,10 +20,9 @@ sys.dont_write_bytecode = True
 sys.path.insert(0, str(TESTS / "e2e"))
 import allocators  # noqa: E402
 import harness  # noqa: E402
+import run  # noqa: E402
 from libcs import Conda, Debian, Libc, Unavailable  # noqa: E402
-
-VERDICTS = ("passed", "failed", "skipped")
-TALLY = re.compile(", ".join(rf"(\d+) {verdict}" for verdict in VERDICTS))
+from run import FAILED, PASSED, SKIPPED, Outcome  # noqa: E402
 
 # The heap of a program at a fixed address follows it. Any lower, and short strings point into it.
 HIGH_BASE = "-Wl,-Ttext-segment=0x7f000000"
@@ -75,20 +76,14 @@ VARIANTS = [
 
 
 def run_tests(env, patterns):
-    """Returns the count of each verdict, and what the runner said of any failures."""
-    # At random within the next GiB, such a heap would now and then lie on a constant: 0x80000000.
-    flags = env["PLUMBER_LIBC_CFLAGS"] + env["PLUMBER_LIBC_LDFLAGS"]
-    wrapper = ["setarch", "-R"] if HIGH_BASE in flags else []
-    output = subprocess.run([*wrapper, sys.executable, TESTS / "run.py", *patterns], env=env,
-                            text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
-    if not (match := TALLY.fullmatch(output.rstrip().rpartition("\n")[2])):
-        return collections.Counter(failed=1), output
-    counts = collections.Counter(dict(zip(VERDICTS, map(int, match.groups()))))
-    return counts, output[output.find("\nFAILED "):] if counts["failed"] else ""
-
-
-def tally(counts):
-    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS)
+    with tempfile.NamedTemporaryFile("r") as log:
+        done = subprocess.run([sys.executable, TESTS / "run.py", "--log", log.name, *patterns],
+                              env=env, errors="replace", stdout=subprocess.PIPE,
+                              stderr=subprocess.STDOUT)
+        logged = log.read()
+    if not logged:
+        return [Outcome("run.py", FAILED, f"exit status {done.returncode}\n{done.stdout}")]
+    return [Outcome(*fields) for fields in json.loads(logged)]
 
 
 def run_variant(variant, fetch, patterns):
@@ -96,14 +91,15 @@ def run_variant(variant, fetch, patterns):
         env = {**os.environ, **variant.environment(fetch.result())}
     except Unavailable as reason:
         print(f"skip {variant!s:32} could not get this build: {reason}", flush=True)
-        return collections.Counter(skipped=1)
+        return [Outcome(str(variant), SKIPPED)]
 
     start = time.monotonic()
-    counts, failures = run_tests(env, patterns or variant.patterns)
-    print(f"{'FAIL' if counts['failed'] else 'ok':4} {variant!s:32} "
-          f"{env['PLUMBER_LIBC_VERSION']}  {tally(counts)} in {time.monotonic() - start:.0f} s"
-          f"{failures}", flush=True)
-    return counts
+    outcomes = run_tests(env, patterns or variant.patterns)
+    print(f"{'FAIL' if run.failures(outcomes) else 'ok':4} {variant!s:32} "
+          f"{env['PLUMBER_LIBC_VERSION']}  {run.tally(outcomes)} "
+          f"in {time.monotonic() - start:.0f} s", flush=True)
+    run.print_failures(outcomes)
+    return [outcome._replace(name=f"{variant} {outcome.name}") for outcome in outcomes]
 
 
 def main():
@@ -116,14 +112,15 @@ def main():
     if not variants:
         parser.error(f"the builds are {', '.join(map(str, VARIANTS))}")
 
-    total = collections.Counter()
+    outcomes = []
     # The next builds are fetched while the first are tested.
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
         fetches = [pool.submit(variant.fetch, harness.BUILD / "libcs") for variant in variants]
         for variant, fetch in zip(variants, fetches):
-            total += run_variant(variant, fetch, options.patterns)
-    print(tally(total))
-    return 0 if total["passed"] and not total["failed"] else 1
+            outcomes += run_variant(variant, fetch, options.patterns)
+    run.print_summary(outcomes)
+    some_passed = any(outcome.verdict == PASSED for outcome in outcomes)
+    return 0 if some_passed and not run.failures(outcomes) else 1
 
 
 if __name__ == "__main__":

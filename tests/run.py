@@ -4,6 +4,7 @@
 import argparse
 import collections
 import concurrent.futures
+import json
 import multiprocessing
 import os
 import re
@@ -22,6 +23,7 @@ import harness  # noqa: E402
 
 PASSED, FAILED, SKIPPED = "passed", "failed", "skipped"
 SOAK_TIMEOUT_FACTOR = 30
+GIST_WIDTH = 240
 
 Outcome = collections.namedtuple("Outcome", "name verdict detail", defaults=[""])
 
@@ -136,6 +138,33 @@ def tally(outcomes):
     return ", ".join(f"{counts[verdict]} {verdict}" for verdict in (PASSED, FAILED, SKIPPED))
 
 
+def failures(outcomes):
+    return sorted(outcome for outcome in outcomes if outcome.verdict == FAILED)
+
+
+def gist(detail):
+    """The first subtest that failed, if any, then its line, and the start of its message."""
+    subtest, _, traceback = detail.partition("Traceback (most recent call last):\n")
+    if not traceback:
+        return " ".join(detail.split())[-GIST_WIDTH:]
+    frames, message = re.match(r"((?: .*\n)*)((?s:.*))", traceback).groups()
+    places = re.findall(r'/(test_\w+\.py)", line (\d+)', frames)
+    place = "{}:{}:".format(*places[-1]) if places else ""
+    return " ".join(f"{subtest} {place} {message}".split())[:GIST_WIDTH]
+
+
+def print_failures(outcomes):
+    for name, _, detail in failures(outcomes):
+        print(f"\nFAILED {name}\n{detail}\n", flush=True)
+
+
+def print_summary(outcomes):
+    """Names each failure again, for a reader who has only the end of the output."""
+    for name, _, detail in failures(outcomes):
+        print(f"failed {name}: {gist(detail)}")
+    print(tally(outcomes))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", metavar="PATTERN",
@@ -145,23 +174,23 @@ def main():
     parser.add_argument("--soak", action="store_true", help="repeat for much longer")
     parser.add_argument("--jobs", type=int, default=min(max(len(os.sched_getaffinity(0)), 2), 8),
                         help="classes to run at once")
+    parser.add_argument("--log", type=Path, metavar="FILE", help="write the outcomes there as JSON")
     options = parser.parse_args()
     harness.SOAK = options.soak
 
     outcomes = []
     for name, batch, seconds in run_all(options):
-        failed = any(outcome.verdict == FAILED for outcome in batch)
-        print(f"{'FAIL' if failed else 'ok':4} {name:56} {len(batch):3} in {seconds:4.1f} s",
-              flush=True)
+        print(f"{'FAIL' if failures(batch) else 'ok':4} {name:56} {len(batch):3} "
+              f"in {seconds:4.1f} s", flush=True)
         outcomes += batch
-    for name, verdict, detail in sorted(outcomes):
-        if verdict == FAILED:
-            print(f"\nFAILED {name}\n{detail}\n")
+    print_failures(outcomes)
     for name, verdict, detail in sorted(outcomes):
         if verdict == SKIPPED:
             print(f"skipped {name}: {detail}")
-    print(tally(outcomes))
-    return 0 if outcomes and all(outcome.verdict != FAILED for outcome in outcomes) else 1
+    print_summary(outcomes)
+    if options.log:
+        options.log.write_text(json.dumps(outcomes))
+    return 0 if outcomes and not failures(outcomes) else 1
 
 
 if __name__ == "__main__":
