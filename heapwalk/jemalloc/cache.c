@@ -18,6 +18,7 @@ struct counted_bin {
 	uint64_t requests, end;
 };
 
+#define OVERDRAWN UINT32_MAX /* the count of an empty bin, from 5.2, while malloc tries it */
 #define COUNTED_BINS_OFFSET (2 * WORD)
 #define LINK_WORDS_LIMIT 9
 #define BIN_SIZE_LIMIT (64 * KIB)
@@ -115,10 +116,10 @@ static void read_counted_bins(const struct jemalloc *jemalloc, uint64_t address,
 	     address += sizeof(bin)) {
 		const uint64_t start = cache->bin_count ? cache->bins[cache->bin_count - 1].end
 							: cache->stack.start;
+		const uint64_t top = bin.end - (bin.count == OVERDRAWN ? 0 : bin.count) * WORD;
 
 		if (bin.end == start ||
-		    !add_bin(cache, (struct bin){ start, start, bin.end - bin.count * WORD, bin.end,
-						  address }))
+		    !add_bin(cache, (struct bin){ start, start, top, bin.end, address }))
 			return;
 	}
 }

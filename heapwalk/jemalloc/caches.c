@@ -28,9 +28,15 @@ static bool may_be_changing(const struct jemalloc *jemalloc, const struct bin *b
 }
 
 /*
- * A flush leaves a block in its bin for a while after freeing it, when another thread may have
- * it already. A refill, which only an empty bin gets, stores blocks before it counts them.
+ * A refill, which only an empty bin gets, stores blocks before it counts them. Before 5.3, malloc
+ * counts a block out before it reads the slot.
  */
+static bool may_be_uncounted(const struct bin *bin, uint64_t slot)
+{
+	return bin->top == bin->end || slot == bin->top - WORD;
+}
+
+/* A flush leaves a block in its bin for a while after freeing it, when another may have it. */
 static struct plumber_error *note_slot(void *context, uint64_t address, uint64_t block)
 {
 	struct bin_reader *reader = context;
@@ -49,7 +55,7 @@ static struct plumber_error *note_slot(void *context, uint64_t address, uint64_t
 	/* What looks stashed may instead be the slots of a bin that has been overwritten. */
 	if (address < bin->full)
 		cached = (struct cached_block){ block, 0, true };
-	else if (address < bin->top && !(in_doubt && bin->top == bin->end))
+	else if (address < bin->top && !(in_doubt && may_be_uncounted(bin, address)))
 		return NULL;
 	if (reader->jemalloc->cached.count == CACHED_LIMIT)
 		return error_new(
