@@ -1,13 +1,5 @@
 /* A small order service with one leak, in take_order(). It runs until it is told to end. */
-
-#include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/prctl.h>
-#include <unistd.h>
-
-#define COUNT(array) (sizeof(array) / sizeof(*(array)))
+#include "demo.h"
 
 enum {
 	BACKLOG = 5000,
@@ -41,9 +33,9 @@ static struct order *order_new(unsigned number)
 	static const char *const customers[] = { "Corner Bakery", "Harbour Hotel", "Town Laundry" };
 	static const char *const items[] = { "copper pipe", "ball valve", "pipe wrench", "plunger",
 					     "tap washer" };
-	struct order *order = calloc(1, sizeof(*order));
+	struct order *order = zeroed(sizeof(*order));
 
-	if (!order || asprintf(&order->address, "%u Waterworks Road, Bath", number % 200 + 1) < 0)
+	if (asprintf(&order->address, "%u Waterworks Road, Bath", number % 200 + 1) < 0)
 		abort();
 	snprintf(order->customer, sizeof(order->customer), "%s",
 		 customers[number % COUNT(customers)]);
@@ -79,15 +71,10 @@ static void take_order(unsigned number)
 
 int main(void)
 {
-	/* Under Yama, as on Ubuntu, only root could attach without this. */
-	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
-
 	for (unsigned number = 1;; number++) {
 		take_order(number);
-		if (number == BACKLOG) {
-			printf("shop: %u orders taken, %zu shipped\n", number, orders_shipped);
-			fflush(stdout);
-		}
+		if (number == BACKLOG)
+			announce("shop: taking orders");
 		if (number >= BACKLOG)
 			usleep(100 * 1000);
 	}
