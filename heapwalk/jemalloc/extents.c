@@ -102,6 +102,32 @@ static enum reading read_record(const struct layout *layout, const struct run *r
 			 slab);
 }
 
+/* The bases have records too, but those are of their own blocks. */
+static struct plumber_error *consider_record(void *context, uint64_t address, uint64_t word)
+{
+	struct jemalloc *jemalloc = context;
+	const mapping_vec *mappings = &jemalloc->target->mappings;
+	struct record record;
+
+	if (jemalloc->has_extents ||
+	    address % RECORD_ALIGNMENT != offsetof(struct record, address) ||
+	    !mappings_find(mappings, word) || ranges_have(&jemalloc->metadata, word) ||
+	    !peek(jemalloc->slabs.heap, align_down(address, RECORD_ALIGNMENT), &record,
+		  sizeof(record)))
+		return NULL;
+	jemalloc->has_extents =
+		record.size >= PAGE && record.size < ADDRESS_LIMIT &&
+		mappings_find(mappings, align_down(word, PAGE) + align_down(record.size, PAGE) - 1);
+	return NULL;
+}
+
+struct plumber_error *jemalloc_look_for_extents(struct jemalloc *jemalloc)
+{
+	vec_for_each(block, &jemalloc->metadata)
+		TRY(jemalloc_each_word(jemalloc, *block, consider_record, jemalloc));
+	return NULL;
+}
+
 struct candidate {
 	struct layout layout;
 	unsigned fits;

@@ -142,7 +142,7 @@ static struct plumber_error *detect(struct heap *heap)
 
 static bool is_dormant(const void *state)
 {
-	return !((const struct jemalloc *)state)->has_leaves;
+	return !((const struct jemalloc *)state)->has_extents;
 }
 
 static struct plumber_error *refuse(const struct jemalloc *jemalloc)
@@ -162,7 +162,9 @@ static struct plumber_error *read_tree(struct jemalloc *jemalloc, run_vec *runs)
 {
 	TRY(jemalloc_survey_bases(jemalloc));
 	TRY(jemalloc_find_root(jemalloc));
-	if (!jemalloc->bases.count || (jemalloc->has_leaves && !jemalloc->root))
+	if (!jemalloc->root)
+		TRY(jemalloc_look_for_extents(jemalloc));
+	if (!jemalloc->bases.count || (jemalloc->has_extents && !jemalloc->root))
 		return refuse(jemalloc);
 	TRY(jemalloc_list_runs(jemalloc, runs));
 	return !runs->count || jemalloc_choose_layout(jemalloc, runs) ? NULL : refuse(jemalloc);

@@ -48,8 +48,8 @@ struct jemalloc {
 	range_vec first_blocks; /* those of the first base */
 	range_vec metadata;	/* those of all */
 	VEC(struct anchor) anchors;
-	bool has_leaves; /* false until it has allocated */
-	uint64_t root;	 /* 0 if unknown */
+	bool has_extents; /* false until it has allocated */
+	uint64_t root;	  /* 0 if unknown */
 
 	u64_vec free_slots; /* bitmaps; a slab's note is the index of its own */
 	u64_vec own_blocks; /* the stacks of caches, and the counters of threads */
@@ -81,7 +81,7 @@ struct plumber_error *jemalloc_survey_bases(struct jemalloc *jemalloc);
 
 #define TREE_HEADER_SIZE 120
 
-/* Sets `has_leaves`, and `root` if it can. */
+/* Sets `root` if it can, and `has_extents` if the tree shows any. */
 struct plumber_error *jemalloc_find_root(struct jemalloc *jemalloc);
 struct range jemalloc_root_range(const struct jemalloc *jemalloc);
 struct plumber_error *jemalloc_list_runs(const struct jemalloc *jemalloc, run_vec *runs);
@@ -105,6 +105,8 @@ static inline unsigned entry_class(uint64_t entry)
 
 /* extents.c */
 
+/* Sets `has_extents` if the bases hold the record of one. That needs no tree. */
+struct plumber_error *jemalloc_look_for_extents(struct jemalloc *jemalloc);
 /* Takes the layout that a sample of the records fits best. False if they fit none. */
 bool jemalloc_choose_layout(struct jemalloc *jemalloc, const run_vec *runs);
 struct plumber_error *jemalloc_survey_extents(struct jemalloc *jemalloc, const run_vec *runs);

@@ -157,8 +157,8 @@ static struct plumber_error *probe_entry(void *context, uint64_t offset, uint64_
 	if (jemalloc->root || search->probes == PROBE_LIMIT)
 		return NULL;
 	search->probes++;
-	jemalloc->has_leaves |= !layout->deep && entry > ADDRESS_LIMIT &&
-				ranges_have(&jemalloc->metadata, entry_record(entry));
+	jemalloc->has_extents |= !layout->deep && entry > ADDRESS_LIMIT &&
+				 ranges_have(&jemalloc->metadata, entry_record(entry));
 	if (!peek(jemalloc->slabs.heap, entry_record(entry), &record, sizeof(record)) ||
 	    record.address - PAGE >= ADDRESS_LIMIT ||
 	    align_down(record.address % root_reach(layout), layout_page(layout)) != offset)
@@ -168,7 +168,7 @@ static struct plumber_error *probe_entry(void *context, uint64_t offset, uint64_
 	const struct range root = jemalloc_root_range(jemalloc);
 	if (root.start < jemalloc->module.range.start || root.end > jemalloc->module.range.end)
 		jemalloc->root = 0;
-	jemalloc->has_leaves |= jemalloc->root != 0;
+	jemalloc->has_extents |= jemalloc->root != 0;
 	return NULL;
 }
 

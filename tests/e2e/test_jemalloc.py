@@ -7,11 +7,13 @@ import unittest
 
 import cores
 import harness
+import test_mutations
 
 MIB = 1 << 20
 VERSION = tuple(int(part) for part in os.environ.get("PLUMBER_LIBC_VERSION", "0").split("."))
 LIBRARY = harness.TARGET_ENV.get("LD_PRELOAD")
 RECORD = struct.Struct("QQQ")
+ENTRY_RECORD = (1 << 48) - 64  # the bits of an entry of the tree that lead to its record
 
 OPTIONS = [
     "tcache:false", "lg_tcache_max:0", "lg_tcache_max:18", "narenas:1", "narenas:300",
@@ -25,12 +27,16 @@ OPTIONS = [
 ]
 
 
+def is_record(bits, address, size):
+    return 0 < bits < 1 << 63 and not bits & 0xff0 and address >> 32 and 4096 <= size < 1 << 30
+
+
 def records(core):
     """Yields the offset in a core of whatever looks like the record of an extent, and its block."""
     for load in core.loads:
         for offset in range(load.offset, load.offset + load.stored - RECORD.size, 64):
             bits, address, size = RECORD.unpack_from(core.data, offset)
-            if 0 < bits < 1 << 63 and not bits & 0xff0 and address >> 32 and 4096 <= size < 1 << 30:
+            if is_record(bits, address, size):
                 yield offset, address
 
 
@@ -195,6 +201,24 @@ class Damage(Case):
 
     def test_a_write_after_free_breaks_nothing(self):
         self.assert_sound(self.scene("written_after_free"))
+
+    def test_a_tree_of_unknown_shape_does_not_pass_for_an_empty_one(self):
+        """Whatever leads to a record comes to hold its address in other bits."""
+        _, path = self.snapshot(self.scene("victims"))
+        core = cores.Core(path)
+        pages = list(test_mutations.written_pages(core))
+        # A base's blocks look like records too, but are whole huge pages.
+        addresses = {address + 8 * index for _, address, words in pages
+                     for index in range(0, len(words), 8)
+                     if words[index] % (2 * MIB) and is_record(*words[index:index + 3])
+                     and not any(file.start <= address < file.end for file in core.files())}
+        data = bytearray(core.data)
+        for offset, _, words in pages:
+            for index, word in enumerate(words):
+                if word & ENTRY_RECORD in addresses:
+                    struct.pack_into("Q", data, offset + 8 * index, word >> 6)
+        path.write_bytes(data)
+        self.assertIn("jemalloc", self.assert_refused("unsupported_allocator", "-c", path))
 
     def test_broken_record(self):
         target = self.scene("victims")
