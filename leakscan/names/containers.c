@@ -77,12 +77,21 @@ static bool is_list_node(const struct graph *graph, uint64_t node)
 	       graph_pointer_at(graph, previous) == node;
 }
 
+/* It is an int, 0 or 1. With what is left of an old pointer in its padding, it may pass for one. */
+static bool may_be_colour(const struct graph *graph, uint64_t address)
+{
+	const struct link *link = graph_link_at(graph, address);
+
+	return !link || (uint32_t)graph_pointer_at(graph, address) <= 1 ||
+	       (link_is_to_cell(*link) && link_offset(*link) == LINK_FAR_OFFSET);
+}
+
 /* The root and the map's header are each other's parent. */
 static bool is_tree_node(const struct graph *graph, uint64_t node)
 {
 	const uint64_t parent = graph_pointer_at(graph, node + TREE_PARENT);
 
-	return parent && parent != node && !graph_link_at(graph, node) &&
+	return parent && parent != node && may_be_colour(graph, node) &&
 	       (graph_pointer_at(graph, parent + TREE_LEFT) == node ||
 		graph_pointer_at(graph, parent + TREE_RIGHT) == node ||
 		graph_pointer_at(graph, parent + TREE_PARENT) == node);

@@ -194,6 +194,11 @@ class Types(harness.TestCase):
             self.assertAlmostEqual(blocks, 1000, delta=50, msg=part)
             self.assertTrue(all(entry["guess"] for entry in entries))
 
+    @harness.libc_independent
+    def test_a_map_whose_padding_makes_its_colours_pointers(self):
+        types = self.types(self.start(cxx_service("-s"), "stale-padding"))["types"]
+        self.assertEqual(sum(each["blocks"] for each in types if "std::map" in each["name"]), 1000)
+
     @harness.any_allocator
     def test_the_types_add_up_to_the_heap(self):
         target = self.start(c_service(), "lost-sessions")

@@ -6,6 +6,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include <sys/mman.h>
+
 #include "tests/targets/truth.h"
 
 namespace shop
@@ -87,6 +89,19 @@ static NOINLINE void containers()
 	}
 }
 
+/* As if the nodes' memory had last held pointers into a heap that starts at a multiple of 4 GiB. */
+static NOINLINE void stale_padding()
+{
+	const uint32_t high_half = 0x500;
+	void *const heap = truth_reveal(~(uintptr_t{ high_half } << 32));
+
+	REQUIRE(mmap(heap, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) ==
+		heap);
+	containers();
+	for (auto node = prices.begin(); node != prices.end(); ++node)
+		memcpy(&node._M_node->_M_color + 1, &high_half, sizeof(high_half));
+}
+
 int main(int /*argc*/, char **argv)
 {
 	truth_init();
@@ -95,6 +110,8 @@ int main(int /*argc*/, char **argv)
 		cycles();
 	else if (strcmp(argv[1], "growing-map") == 0)
 		growing_map();
+	else if (strcmp(argv[1], "stale-padding") == 0)
+		stale_padding();
 	else
 		containers();
 	truth_scrub();
