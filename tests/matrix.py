@@ -115,7 +115,8 @@ def main():
     outcomes = []
     # The next builds are fetched while the first are tested.
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        fetches = [pool.submit(variant.fetch, harness.BUILD / "libcs") for variant in variants]
+        cache = (harness.BUILD / "libcs").resolve()  # what is made there has the path in it
+        fetches = [pool.submit(variant.fetch, cache) for variant in variants]
         for variant, fetch in zip(variants, fetches):
             outcomes += run_variant(variant, fetch, options.patterns)
     run.print_summary(outcomes)

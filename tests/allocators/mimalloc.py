@@ -1,7 +1,8 @@
 """Builds of mimalloc: Debian's, conda-forge's, and some compiled from Debian 12's source."""
 
-import functools
+import dataclasses
 import re
+from pathlib import Path
 
 from allocators import Build, Setup
 from libcs import Debian, cached, conda_create, run
@@ -11,6 +12,8 @@ CFLAGS = ["-DALIGNS_INSIDE_BLOCKS"]
 DIRECT = CFLAGS + [f"-D{name}=mi_{name}" for name in (
     "malloc", "calloc", "realloc", "free", "memalign", "posix_memalign", "aligned_alloc", "valloc",
     "pvalloc", "malloc_usable_size", "strdup")]
+SAME_RANDOM = ["-x", "c", str(Path(__file__).parents[1] / "targets" / "same_random.c"),
+               "-x", "none"]
 
 PROPERTY = "test_property.Live.test_process_and_snapshot"
 STOPPED = "test_busy.Frozen.test_stopped_threads"
@@ -78,7 +81,10 @@ def inside_python(cache):
 
 
 def build(name, fetch, *arguments, patterns):
-    return Build("mimalloc", name, functools.partial(fetch, *arguments), patterns)
+    def set_up(cache):
+        setup = fetch(*arguments, cache)
+        return dataclasses.replace(setup, ldflags=[*SAME_RANDOM, *setup.ldflags])
+    return Build("mimalloc", name, set_up, patterns)
 
 
 BUILDS = [
