@@ -9,6 +9,8 @@ import time
 import harness
 
 LIBC = ctypes.CDLL(None)
+PTRACE_SINGLESTEP, PTRACE_DETACH, PTRACE_GETSIGINFO, PTRACE_SEIZE = 9, 17, 0x4202, 0x4206
+INT3 = (signal.SIGTRAP, 0x80)
 
 
 def thread_fields(pid):
@@ -59,6 +61,41 @@ def await_hold(pid, plumber):
     while not (helper := tracer(pid)) and plumber.poll() is None:
         os.sched_yield()
     return helper
+
+
+def ptrace(request, pid, data=0):
+    assert LIBC.ptrace(request, pid, None, ctypes.c_void_p(data)) == 0
+
+
+def await_stop(pid):
+    """Returns the signal and the code of a tracee's next stop."""
+    assert os.WIFSTOPPED(status := os.waitpid(pid, 0)[1]), status
+    info = (ctypes.c_int * 32)()
+    ptrace(PTRACE_GETSIGINFO, pid, ctypes.addressof(info))
+    return info[0], info[2]
+
+
+def steps(target):
+    """Runs a command from one int3 to the next, and yields at each instruction between them.
+
+    The target is then stopped as by SIGSTOP, and has no tracer.
+    """
+    pid = target.pid
+    ptrace(PTRACE_SEIZE, pid)
+    target.tell("step")
+    assert await_stop(pid) == INT3
+    while True:
+        ptrace(PTRACE_SINGLESTEP, pid)
+        if (stop := await_stop(pid)) == INT3:
+            return
+        if stop[0] != signal.SIGTRAP or stop[1] > 0xff:
+            continue  # it has only reported that it was stopped
+        os.kill(pid, signal.SIGSTOP)
+        ptrace(PTRACE_DETACH, pid)
+        harness.wait_until(lambda: states(pid) == {"T"}, "it has stopped")
+        yield
+        ptrace(PTRACE_SEIZE, pid)
+        await_stop(pid)
 
 
 def drain(terminal):

@@ -1,6 +1,7 @@
 """A thread caught inside malloc, realloc or free gives neither a false leak nor false damage."""
 
 import collections
+import itertools
 import random
 import signal
 import time
@@ -134,6 +135,21 @@ class InContention(BusyCase):
         target = self.start_busy(THREADS, "-DMOSTLY_HUGE=1")
         for _ in range(repeats(60, in_matrix=60, soak=1000)):
             self.scan(target.source, "leaks")
+
+
+class Stepped(BusyCase):
+    """Random stops seldom land in a gap of two instructions. These land in every one."""
+
+    timeout = 300
+
+    def check(self, size):
+        target = self.start(harness.build("stepped.c"), str(size))
+        for _ in itertools.islice(holding.steps(target), repeats(300, in_matrix=300, soak=5000)):
+            self.scan(target.source, "leaks")
+        self.assertGreater(len(self.scans), 30)
+
+    def test_small_blocks(self):
+        self.check(40)
 
 
 class Frozen(BusyCase):

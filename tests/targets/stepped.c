@@ -1,0 +1,48 @@
+/*
+ * `stepped SIZE`: loses nothing, and makes one of each call to the allocator between two traps, so
+ * that a tracer can step through them. The allocator has by then cached some blocks of that size.
+ */
+#include "tests/targets/scenario.h"
+
+enum {
+	WARM_UP_ROUNDS = 3
+};
+
+static size_t size;
+static void **volatile blocks[3];
+
+/* The first block has the only pointer to a child, which shows if that block is taken for free. */
+static NOINLINE void make_calls(void)
+{
+	blocks[1] = malloc(size);
+	blocks[2] = calloc(1, size);
+	blocks[0] = realloc(blocks[0], 2 * size);
+	free(blocks[1]);
+	blocks[1] = NULL;
+	free(blocks[2]);
+	blocks[2] = NULL;
+}
+
+static NOINLINE void warm_up(void)
+{
+	blocks[0] = truth_clear(malloc(size));
+	blocks[0][0] = truth_clear(malloc(SMALL));
+	for (int i = 0; i < WARM_UP_ROUNDS; i++) {
+		make_calls();
+		blocks[0] = realloc(blocks[0], size / 2);
+	}
+}
+
+static void obey(const char *command)
+{
+	__asm__ volatile("int3");
+	make_calls();
+	__asm__ volatile("int3");
+}
+
+int main(int argc, char **argv)
+{
+	REQUIRE(argc == 2);
+	size = strtoul(argv[1], NULL, 10);
+	truth_serve(warm_up, obey);
+}
