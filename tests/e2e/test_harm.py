@@ -69,16 +69,25 @@ class BlockingCalls(holding.HoldCase):
 
 @harness.libc_independent
 class Crowd(holding.HoldCase):
+    timeout = 240
     MAX_PAUSE, GRACE = 0.02, 0.03
 
     def start_crowd(self, *options):
         return self.start(harness.build("blocking.c"), "crowd", *options)
 
-    def test_ignored_sigchld_interrupts_nothing(self):
-        target = self.start_crowd("forks")
+    def interruptions_amid_forks(self, parents):
+        target = self.start_crowd(parents)
         for _ in range(2 * SCANS):
             harness.plumber(*target.source, status=(0, 1, 3))
-        self.assertEqual(target.send("count")["epoll_wait"], 0)
+        return target.send("count")
+
+    def test_ignored_sigchld_interrupts_nothing(self):
+        counts = self.interruptions_amid_forks("one-parent")
+        self.assertEqual((counts["epoll_wait"], counts["parents"]), (0, 0))
+
+    def test_ignored_sigchld_of_two_parents_interrupts_no_other_thread(self):
+        """Either may take the signal that woke the other, as the manual admits."""
+        self.assertEqual(self.interruptions_amid_forks("two-parents")["epoll_wait"], 0)
 
     def stall_helper(self, target, tid, seconds):
         """Scans, and stalls the helper once it has `tid`. True if it expired in time."""

@@ -1,8 +1,8 @@
 /*
  * One thread waits for good in each blocking call, and counts the times that the call returns.
  * Commands: "count" states the counts, and "signal" sends every thread a handled signal.
- * The scenario "crowd" has many threads in epoll_wait instead. With the option "forks", some
- * threads among them keep starting children, whose SIGCHLD is ignored.
+ * The scenario "crowd" has many threads in epoll_wait instead. With the option "one-parent" or
+ * "two-parents", so many of them keep starting children, whose SIGCHLD is ignored.
  */
 #include <linux/futex.h>
 #include <poll.h>
@@ -135,8 +135,16 @@ static void *wait_in_crowd(void *unused)
 	return wait_in_call(&waiters[0]);
 }
 
+static long parents_interruptions;
+
 static void *fork_children(void *unused)
 {
+	/* One child stays, so that this thread never passes for one that gets no SIGCHLD. */
+	if (fork() == 0) {
+		truth_init();
+		pause();
+	}
+	__atomic_store_n(&truth_parked, 1, __ATOMIC_RELEASE);
 	for (unsigned round = 0;; round++) {
 		if (fork() == 0) {
 			usleep(round % 30 * 1000);
@@ -146,7 +154,7 @@ static void *fork_children(void *unused)
 			continue;
 		/* As an event loop would, it also waits in a call that must be restarted. */
 		if (epoll_wait(epoll, &event, 1, 1) < 0)
-			__atomic_add_fetch(&waiters[0].interruptions, 1, __ATOMIC_RELAXED);
+			__atomic_add_fetch(&parents_interruptions, 1, __ATOMIC_RELAXED);
 	}
 	return NULL;
 }
@@ -157,10 +165,13 @@ static void crowd(void)
 
 	epoll = epoll_create1(0);
 	for (int i = 0; i < CROWD; i++) {
-		const bool forks = has_option("forks") && i % (CROWD / 2) == 0;
+		const bool forks = (i == CROWD / 2 && has_option("one-parent")) ||
+				   (i % (CROWD / 2) == 0 && has_option("two-parents"));
 
 		REQUIRE(pthread_create(&thread, NULL, forks ? fork_children : wait_in_crowd,
 				       NULL) == 0);
+		if (forks)
+			truth_await_parked();
 	}
 }
 
@@ -173,6 +184,8 @@ static void obey(const char *command)
 		else
 			truth_fact(waiter->name, waiter->unavailable ? -1 : waiter->interruptions);
 	}
+	if (has_option("one-parent") || has_option("two-parents"))
+		truth_fact("parents", parents_interruptions);
 }
 
 int main(int argc, char **argv)
