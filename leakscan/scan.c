@@ -11,6 +11,7 @@
 #include "leakscan/names/catalog.h"
 #include "leakscan/names/groups.h"
 #include "leakscan/owners/origin.h"
+#include "leakscan/referrers.h"
 
 /* Threads cost more than they save on less than this. */
 #define BYTES_PER_WORKER (4 * MIB)
@@ -179,6 +180,7 @@ void plumber_scan_free(struct plumber_scan *scan)
 	typing_free(scan->typing);
 	budget_clear_stock(&scan->budget);
 	origins_free(scan->origins);
+	referrers_free(scan->referrers);
 	account_free(scan->account);
 	graph_free(&scan->graph);
 	heap_free(&scan->heap);

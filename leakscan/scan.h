@@ -72,6 +72,7 @@ struct plumber_scan {
 	struct catalog *catalog;
 	struct typing *typing;
 	struct origins *origins;
+	struct referrers *referrers;
 };
 
 struct plumber_error *scan_run(struct plumber_target *target, const struct scan_options *options,

@@ -1,17 +1,32 @@
-/* Each chain is one breadth-first search, from the holders that no earlier chain started at. */
+/*
+ * Each chain is one breadth-first search, from the holders that no earlier chain started at. One
+ * that grows large is met by a second, backwards from the goal. Where blocks are linked at random,
+ * the two then visit thousands of blocks in place of millions.
+ */
 #include "leakscan/owners/chains.h"
 
 #include "leakscan/dwarf/typing.h"
 #include "leakscan/names/catalog.h"
+#include "leakscan/referrers.h"
 
 #define CHAIN_LIMIT 3
 #define EXPRESSION_LIMIT 32 /* pointers */
 #define AHEAD 32
 /* In place of the index of the visit before: this, plus the index of a holder. */
 #define FROM_HOLDER CELL_LIMIT
+/* So many visits take too little time to be worth an index of referrers. */
+#define SMALL_SEARCH 16384
+/* How many visits forwards take as long as one backwards. */
+#define BACKWARD_COST 16
 
 struct visit {
 	uint32_t cell, before;
+};
+
+struct side {
+	struct reserve seen, visits;
+	uint32_t count;
+	uint32_t next; /* the first visit whose links are yet to be followed */
 };
 
 struct search {
@@ -19,15 +34,32 @@ struct search {
 	holder_vec holders;
 	uint32_t goal;
 	enum link_kind most_doubtful;
-	struct reserve seen, visits;
-	uint32_t count;
+	struct side forward, backward;
+	uint32_t meeting;		   /* the cell that both sides have seen */
+	const struct referrers *referrers; /* or NULL */
+	bool forward_only;		   /* there is no memory for them */
 };
+
+static struct plumber_error *side_init(struct side *side, struct plumber_scan *scan, size_t visits)
+{
+	const size_t cells = scan->heap.cells.count;
+
+	TRY(reserve_whole(&side->seen, &scan->budget, bitmap_words(cells) * WORD));
+	TRY(reserve_init(&side->visits, &scan->budget, cells * sizeof(struct visit)));
+	return reserve_commit(&side->visits, visits * sizeof(struct visit));
+}
+
+static void side_free(struct side *side)
+{
+	reserve_free(&side->seen);
+	reserve_free(&side->visits);
+}
 
 static void search_free(struct search *search)
 {
 	vec_free(&search->holders);
-	reserve_free(&search->seen);
-	reserve_free(&search->visits);
+	side_free(&search->forward);
+	side_free(&search->backward);
 }
 
 static bool follows(const struct search *search, struct link link)
@@ -35,37 +67,45 @@ static bool follows(const struct search *search, struct link link)
 	return link_is_to_cell(link) && link_kind(link) <= search->most_doubtful;
 }
 
-/* Returns true once the goal is the last visit. */
+static void add_visit(struct side *side, uint32_t cell, uint32_t before)
+{
+	bitmap_set(side->seen.base, cell);
+	((struct visit *)side->visits.base)[side->count++] = (struct visit){ cell, before };
+}
+
+/* Returns true if the sides meet there. */
+static inline bool arrive(struct search *search, struct side *side, struct visit visit)
+{
+	const struct side *other = side == &search->forward ? &search->backward : &search->forward;
+
+	if (bitmap_test(side->seen.base, visit.cell) ||
+	    search->scan->heap.cells.kinds[visit.cell] < VERDICT_REACHED)
+		return false;
+	add_visit(side, visit.cell, visit.before);
+	search->meeting = visit.cell;
+	return bitmap_test(other->seen.base, visit.cell);
+}
+
 static bool visit_links(struct search *search, struct links links, uint32_t before)
 {
-	struct visit *visits = search->visits.base;
-
-	for (const struct link *link = links.first; link < links.end; link++) {
-		const uint32_t cell = link_cell(*link);
-
-		if (!follows(search, *link) || bitmap_test(search->seen.base, cell))
-			continue;
-		bitmap_set(search->seen.base, cell);
-		visits[search->count++] = (struct visit){ cell, before };
-		if (cell == search->goal)
+	for (const struct link *link = links.first; link < links.end; link++)
+		if (follows(search, *link) &&
+		    arrive(search, &search->forward, (struct visit){ link_cell(*link), before }))
 			return true;
-	}
 	return false;
 }
 
-/* What an earlier rank has seen does not lead to the goal, so it stays seen. */
-static bool search_rank(struct search *search, enum holder_rank rank)
+/* Each side advances by a whole level, so that the first meeting is on a shortest chain. */
+static bool advance_forward(struct search *search)
 {
 	const struct graph *graph = &search->scan->graph;
-	const struct visit *visits = search->visits.base;
+	struct side *side = &search->forward;
+	const struct visit *visits = side->visits.base;
 
-	search->count = 0;
-	for (uint32_t i = 0; i < search->holders.count; i++)
-		if (search->holders.items[i].rank == rank &&
-		    visit_links(search, search->holders.items[i].links, FROM_HOLDER + i))
-			return true;
-	for (uint32_t next = 0; next < search->count; next++) {
-		if (next + AHEAD < search->count) {
+	for (const uint32_t end = side->count; side->next < end; side->next++) {
+		const uint32_t next = side->next;
+
+		if (next + AHEAD < side->count) {
 			__builtin_prefetch(&graph->first_link[visits[next + AHEAD].cell]);
 			__builtin_prefetch(
 				links_of_cell(graph, visits[next + AHEAD / 2].cell).first);
@@ -76,14 +116,95 @@ static bool search_rank(struct search *search, enum holder_rank rank)
 	return false;
 }
 
+static bool advance_backward(struct search *search)
+{
+	const struct graph *graph = &search->scan->graph;
+	struct side *side = &search->backward;
+	const struct visit *visits = side->visits.base;
+	uint32_t cell = 0;
+
+	for (const uint32_t end = side->count; side->next < end; side->next++) {
+		referrers_for_each(index, search->referrers, visits[side->next].cell) {
+			if (!follows(search, graph->links[index]))
+				continue;
+			cell = referrers_cell_of(graph, index, cell);
+			if (arrive(search, side, (struct visit){ cell, side->next }))
+				return true;
+		}
+	}
+	return false;
+}
+
+/* Going backwards only saves time, so a lack of memory for it is no failure. */
+static bool can_go_backward(struct search *search)
+{
+	struct plumber_scan *scan = search->scan;
+
+	if (!search->referrers && !search->forward_only)
+		search->forward_only =
+			!succeeded(reserve_commit(&search->backward.visits,
+						  scan->heap.cells.count * sizeof(struct visit))) ||
+			!succeeded(referrers_get(scan, &search->referrers));
+	return !search->forward_only;
+}
+
+static uint32_t visit_to(const struct side *side, uint32_t cell)
+{
+	const struct visit *visits = side->visits.base;
+	uint32_t index = side->count - 1;
+
+	while (visits[index].cell != cell)
+		index--;
+	return index;
+}
+
+/* Goes on from the meeting by the way that the backward side came, so the goal is the last visit.
+ */
+static void join_sides(struct search *search)
+{
+	const struct visit *back = search->backward.visits.base;
+	struct side *forward = &search->forward;
+
+	forward->count = visit_to(forward, search->meeting) + 1;
+	for (uint32_t at = visit_to(&search->backward, search->meeting); at;) {
+		at = back[at].before;
+		add_visit(forward, back[at].cell, forward->count - 1);
+	}
+}
+
+static void side_forget(struct side *side)
+{
+	memset(side->seen.base, 0, side->seen.committed);
+	side->count = side->next = 0;
+}
+
+/* What an earlier rank has seen does not lead to the goal, so it stays seen. */
+static bool search_rank(struct search *search, enum holder_rank rank)
+{
+	struct side *forward = &search->forward, *backward = &search->backward;
+	bool met = false;
+
+	forward->count = forward->next = 0;
+	side_forget(backward);
+	add_visit(backward, search->goal, 0);
+	for (uint32_t i = 0; !met && i < search->holders.count; i++)
+		met = search->holders.items[i].rank == rank &&
+		      visit_links(search, search->holders.items[i].links, FROM_HOLDER + i);
+	while (!met && forward->next < forward->count && backward->next < backward->count) {
+		const bool lags =
+			SMALL_SEARCH + (uint64_t)backward->count * BACKWARD_COST < forward->count;
+
+		met = lags && can_go_backward(search) ? advance_backward(search)
+						      : advance_forward(search);
+	}
+	if (met)
+		join_sides(search);
+	return met;
+}
+
 static bool search_all(struct search *search)
 {
-	const struct cells *cells = &search->scan->heap.cells;
-
-	memset(search->seen.base, 0, bitmap_words(cells->count) * WORD);
-	for (uint32_t cell = 0; cell < cells->count; cell++)
-		if (cells->kinds[cell] < VERDICT_REACHED)
-			bitmap_set(search->seen.base, cell);
+	side_forget(&search->forward);
 	for (enum holder_rank rank = RANK_VARIABLE; rank < RANK_COUNT; rank++)
 		if (search_rank(search, rank))
 			return true;
@@ -93,7 +214,7 @@ static bool search_all(struct search *search)
 /* The most trusted of the links by which a visit can have come. */
 static const struct link *link_of(const struct search *search, struct visit visit)
 {
-	const struct visit *visits = search->visits.base;
+	const struct visit *visits = search->forward.visits.base;
 	const struct links links =
 		visit.before >= FROM_HOLDER
 			? search->holders.items[visit.before - FROM_HOLDER].links
@@ -113,7 +234,7 @@ static struct plumber_error *describe_step(const struct search *search, struct v
 					   struct step *step)
 {
 	const struct graph *graph = &search->scan->graph;
-	const struct visit *visits = search->visits.base;
+	const struct visit *visits = search->forward.visits.base;
 	const struct link *link = link_of(search, visit);
 	const struct cell cell = cells_get(graph->cells, visit.cell);
 
@@ -131,9 +252,9 @@ static struct plumber_error *describe_chain(struct search *search, struct typing
 					    struct chain *chain)
 {
 	const struct graph *graph = &search->scan->graph;
-	const struct visit *visits = search->visits.base;
+	const struct visit *visits = search->forward.visits.base;
 	uint64_t words[EXPRESSION_LIMIT];
-	uint32_t at = search->count - 1, first = at;
+	uint32_t at = search->forward.count - 1, first = at;
 
 	for (chain->length = 1; visits[first].before < FROM_HOLDER; chain->length++)
 		first = visits[first].before;
@@ -168,8 +289,8 @@ struct plumber_error *chains_find(struct plumber_scan *scan, uint32_t cell, chai
 
 	TRY(typing_get(scan, TYPED_BLOCKS, &typing));
 	TRY(holders_find(scan, &search.holders));
-	TRY(reserve_whole(&search.seen, &scan->budget, bitmap_words(cells->count) * WORD));
-	TRY(reserve_whole(&search.visits, &scan->budget, cells->count * sizeof(struct visit)));
+	TRY(side_init(&search.forward, scan, cells->count));
+	TRY(side_init(&search.backward, scan, 1));
 	for (size_t pass = 0; pass < ARRAY_SIZE(passes); pass++) {
 		/* A stale link of malloc's is worth a mention only where nothing else holds it. */
 		if (passes[pass] == LINK_HEADER && cells->kinds[cell] != VERDICT_MAYBE_STALE)
