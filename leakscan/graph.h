@@ -33,9 +33,11 @@ struct span {
 struct loose_root {
 	struct link link;
 	enum plumber_root role;
-	uint32_t stack;	 /* the index of its thread's, unless it is the kernel's */
-	uint32_t offset; /* in the thread's general registers, or past them in its vector state */
-	bool firm;	 /* it counts in full wherever in a block it points */
+	uint32_t stack; /* the index of its thread's, unless it is the kernel's */
+	/* In the thread's general registers, or past them in its vector state; or of kernel_words.
+	 */
+	uint32_t offset;
+	bool firm; /* it counts in full wherever in a block it points */
 };
 
 struct graph {

@@ -215,8 +215,11 @@ static struct plumber_error *add_loose_roots(struct plumber_scan *scan)
 			(struct loose_root){ .role = PLUMBER_ROOT_TLS, .stack = i, .firm = true }));
 	}
 	vec_for_each(word, &scan->target->kernel_words)
-		TRY(add_loose_root(scan, *word,
-				   (struct loose_root){ .role = PLUMBER_ROOT_KERNEL }));
+		TRY(add_loose_root(
+			scan, *word,
+			(struct loose_root){
+				.role = PLUMBER_ROOT_KERNEL,
+				.offset = (uint32_t)(word - scan->target->kernel_words.items) }));
 	return NULL;
 }
 

@@ -34,6 +34,7 @@ struct scan_options {
 	bool account_only;     /* so a program with no malloc will do */
 	bool name_every_group; /* and not only the largest, as suppressions need */
 	bool portable;	       /* leave the vector instructions unused */
+	struct range sought;   /* pointers to here are kept even if nothing is mapped */
 	/* For a caller that must keep in step with the hold. Optional. */
 	struct plumber_error *(*on_moment)(void *context, enum scan_moment moment);
 	void *context;

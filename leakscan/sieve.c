@@ -40,8 +40,8 @@ static size_t choose_band_starts(const range_vec *ranges, uint64_t starts[SIEVE_
 	return count;
 }
 
-struct plumber_error *sieve_init(struct sieve *sieve, const mapping_vec *mappings, unsigned shift,
-				 enum sieve_path path)
+struct plumber_error *sieve_init(struct sieve *sieve, const mapping_vec *mappings,
+				 struct range sought, unsigned shift, enum sieve_path path)
 {
 	range_vec *mapped = &sieve->mapped;
 	uint64_t starts[SIEVE_BANDS];
@@ -53,6 +53,8 @@ struct plumber_error *sieve_init(struct sieve *sieve, const mapping_vec *mapping
 		if (mapping->range.end < ADDRESS_LIMIT)
 			TRY(ranges_add(mapped, (struct range){ mapping->range.start,
 							       mapping->range.end + 1 }));
+	TRY(ranges_add(mapped,
+		       range_overlap(sought, (struct range){ SIEVE_FLOOR, ADDRESS_LIMIT })));
 	ranges_normalise(mapped);
 
 	const size_t bands = mapped->count ? choose_band_starts(mapped, starts) : 0;

@@ -6,6 +6,8 @@
 
 /* The executable, its heap, the libraries and the stack each lie far from the rest. */
 #define SIEVE_BANDS 4
+/* A smaller number never passes. */
+#define SIEVE_FLOOR (64 * KIB)
 /* The sieve reads whole groups of 64 words, and one word more. */
 #define SIEVE_PADDING (65 * WORD)
 
@@ -25,8 +27,9 @@ struct sieve {
 };
 
 enum sieve_path sieve_best_path(void);
-struct plumber_error *sieve_init(struct sieve *sieve, const mapping_vec *mappings, unsigned shift,
-				 enum sieve_path path);
+/* Words that point into `sought` pass as well, though it is not mapped. */
+struct plumber_error *sieve_init(struct sieve *sieve, const mapping_vec *mappings,
+				 struct range sought, unsigned shift, enum sieve_path path);
 void sieve_free(struct sieve *sieve);
 
 /* The words of `kept` that `size` bytes take. */

@@ -141,7 +141,8 @@ static struct plumber_error *sweep_all(struct sweep *sweep)
 {
 	struct plumber_scan *scan = sweep->scan;
 
-	TRY(sieve_init(&sweep->sieve, &scan->target->mappings, scan->graph.shift,
+	TRY(sieve_init(&sweep->sieve, &scan->target->mappings, scan->options.sought,
+		       scan->graph.shift,
 		       scan->options.portable ? SIEVE_PORTABLE : sieve_best_path()));
 	TRY(make_room(sweep));
 	progress_begin(scan->options.progress, "reading", scan->bytes_read);

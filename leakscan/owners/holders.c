@@ -4,7 +4,7 @@
 /* So many nameless neighbours that point to blocks of one size are taken for an array. */
 #define TABLE_LENGTH 8
 
-static bool is_runtime(const struct module *module)
+bool is_c_runtime(const struct module *module)
 {
 	static const char *const prefixes[] = { "libc.so", "libc-2", "ld-", "libpthread",
 						"libstdc++" };
@@ -20,7 +20,7 @@ static enum holder_rank rank_of(const struct plumber_scan *scan, const struct or
 	if (site->role & (PLUMBER_ROOT_STACK | PLUMBER_ROOT_MAPPING))
 		return RANK_FRAME;
 	if (site->role & (PLUMBER_ROOT_REGISTER | PLUMBER_ROOT_KERNEL) ||
-	    is_runtime(site->module) ||
+	    is_c_runtime(site->module) ||
 	    (site->thread && site->start == scan->stacks.items[site->thread - 1].descriptor))
 		return RANK_INCIDENTAL;
 	return RANK_VARIABLE;
