@@ -258,20 +258,24 @@ static struct placement infer_polymorphic(const struct question *question)
 	return question->offset ? infer_interior(question) : as_part(question);
 }
 
+static struct question question_of(struct inference *inference, uint32_t number)
+{
+	const struct cell cell = cells_get(inference->scan->graph.cells, number);
+
+	return (struct question){ .inference = inference,
+				  .model = &inference->model,
+				  .cell = cell,
+				  .block = cell_capacity(&cell) };
+}
+
 struct placement infer_pointee(struct inference *inference, struct slot slot, uint64_t address,
 			       struct link link)
 {
-	struct model *model = &inference->model;
-	struct ctype *pointee = model_pointee(model, slot.pointer);
-	struct question question = {
-		.inference = inference,
-		.model = model,
-		.cell = cells_get(inference->scan->graph.cells, link_cell(link)),
-		.pointee = pointee,
-		.offset = (uint16_t)link_offset(link),
-	};
+	struct ctype *pointee = model_pointee(&inference->model, slot.pointer);
+	struct question question = question_of(inference, link_cell(link));
 
-	question.block = cell_capacity(&question.cell);
+	question.pointee = pointee;
+	question.offset = (uint16_t)link_offset(link);
 	if (question.offset == LINK_FAR_OFFSET ||
 	    question.offset + pointee->size > question.block.usable)
 		return nothing;
@@ -288,9 +292,59 @@ struct placement infer_pointee(struct inference *inference, struct slot slot, ui
 	return question.offset ? infer_interior(&question) : infer_record(&question, slot);
 }
 
+struct placement infer_link(struct inference *inference, struct slot slot, uint64_t address,
+			    struct link link)
+{
+	const uint8_t verdict = inference->scan->graph.cells->kinds[link_cell(link)];
+
+	return link_is_plain(link) && (verdict == VERDICT_LEAKED || verdict >= VERDICT_REACHED)
+		       ? infer_pointee(inference, slot, address, link)
+		       : nothing;
+}
+
+struct placement infer_class(struct inference *inference, uint32_t cell)
+{
+	const struct question question = question_of(inference, cell);
+
+	return as_whole(&question, dynamic_type(&question));
+}
+
+static bool is_open_array(const struct ctype *type)
+{
+	return type->form == FORM_ARRAY && !type->size;
+}
+
+static struct ctype *find_named(const struct question *question, const char *name)
+{
+	vec_for_each(each, &question->model->types) {
+		struct ctype *type = *each;
+
+		if (type->name && strcmp(type->name, name) == 0 &&
+		    (is_open_array(type) || (type->flags & CTYPE_FLEXIBLE) ||
+		     size_fits(type->size, question->block)))
+			return type;
+	}
+	return &question->model->opaque;
+}
+
+struct placement infer_named(struct inference *inference, uint32_t cell, const char *name)
+{
+	struct question question = question_of(inference, cell);
+	const uint64_t key = hash_text(name) + question.block.usable;
+	struct ctype *type = model_recall(question.model, &inference->by_name, key);
+
+	if (!type) {
+		type = find_named(&question, name);
+		model_remember(&inference->by_name, key, type);
+	}
+	question.pointee = type->inner;
+	return is_open_array(type) ? as_array(&question, 0) : as_whole(&question, type);
+}
+
 void inference_free(struct inference *inference)
 {
 	map_free(&inference->by_vtable);
 	map_free(&inference->enclosing);
+	map_free(&inference->by_name);
 	model_free(&inference->model);
 }

@@ -16,7 +16,7 @@ struct placement {
 struct inference {
 	struct plumber_scan *scan;
 	struct model model;
-	struct map by_vtable, enclosing;
+	struct map by_vtable, enclosing, by_name;
 };
 
 void inference_free(struct inference *inference);
@@ -24,6 +24,13 @@ void inference_free(struct inference *inference);
 /* What the pointer that was at `address` says of its block. */
 struct placement infer_pointee(struct inference *inference, struct slot slot, uint64_t address,
 			       struct link link);
+/* The same for any link to a cell, be it a doubtful one or one to a free block. */
+struct placement infer_link(struct inference *inference, struct slot slot, uint64_t address,
+			    struct link link);
+/* What a block's vtable says of it. */
+struct placement infer_class(struct inference *inference, uint32_t cell);
+/* The block as a type of this name, if one has been read and fits. */
+struct placement infer_named(struct inference *inference, uint32_t cell, const char *name);
 struct range placement_range(const struct placement *placement, const struct cell *cell);
 
 /* fits.c */

@@ -3,8 +3,6 @@
  * declared types lead nowhere. The real ones follow from the template arguments, and from node
  * layouts that are part of its ABI.
  */
-#include <dwarf.h>
-
 #include "leakscan/dwarf/model.h"
 
 #define STRING_SIZE 32
@@ -13,26 +11,46 @@
 /* The words from `first` up to `end` point to nodes. */
 struct pointer_run {
 	unsigned first, end;
+	const char *names[3];
 };
 
 struct container {
 	const char *prefix, *node_name;
 	unsigned value_argument;
-	const char *head; /* the member that the nodes hang from */
+	const char *head;  /* the member that the nodes hang from */
+	const char *count; /* the member that counts them, if there is one */
 	struct pointer_run in_head, in_node;
 };
 
+#define NEXT                   \
+	{                      \
+		0, 1,          \
+		{              \
+			"next" \
+		}              \
+	}
+#define BOTH_WAYS                      \
+	{                              \
+		0, 2,                  \
+		{                      \
+			"next", "prev" \
+		}                      \
+	}
+
 static const struct container containers[] = {
-	{ "std::__cxx11::_List_base<", "std::_List_node", 0, "_M_node", { 0, 2 }, { 0, 2 } },
-	{ "std::_List_base<", "std::_List_node", 0, "_M_node", { 0, 2 }, { 0, 2 } },
-	{ "std::_Fwd_list_base<", "std::_Fwd_list_node", 0, "_M_head", { 0, 1 }, { 0, 1 } },
-	{ "std::_Rb_tree<", "std::_Rb_tree_node", 1, "_M_header", { 1, 4 }, { 1, 4 } },
-	{ "std::_Hashtable<",
-	  "std::__detail::_Hash_node",
+	{ "std::__cxx11::_List_base<", "std::_List_node", 0, "_M_node", "_M_size", BOTH_WAYS,
+	  BOTH_WAYS },
+	{ "std::_List_base<", "std::_List_node", 0, "_M_node", "_M_size", BOTH_WAYS, BOTH_WAYS },
+	{ "std::_Fwd_list_base<", "std::_Fwd_list_node", 0, "_M_head", "_M_size", NEXT, NEXT },
+	{ "std::_Rb_tree<",
+	  "std::_Rb_tree_node",
 	  1,
-	  "_M_before_begin",
-	  { 0, 1 },
-	  { 0, 1 } },
+	  "_M_header",
+	  "_M_node_count",
+	  { 1, 4, { "root", "first", "last" } },
+	  { 1, 4, { "parent", "left", "right" } } },
+	{ "std::_Hashtable<", "std::__detail::_Hash_node", 1, "_M_before_begin", "_M_element_count",
+	  NEXT, NEXT },
 };
 
 static struct ctype *template_argument(struct model *model, struct ctype *type, unsigned position)
@@ -73,10 +91,26 @@ static struct ctype *pointer_to(struct model *model, struct ctype *pointee, uint
 	return pointer;
 }
 
-static void add_field(struct ctype *type, uint64_t offset, struct ctype *field)
+static void forget_fields(struct ctype *type)
 {
-	if (field && field->form != FORM_OPAQUE &&
-	    succeeded(vec_push(&type->fields, (struct field){ offset, NULL, field })))
+	vec_free(&type->fields);
+	vec_free(&type->members);
+}
+
+/* One that is only shown. */
+static bool add_member(struct ctype *type, uint64_t offset, const char *name, struct ctype *member)
+{
+	return member && member->form != FORM_OPAQUE &&
+	       succeeded(
+		       vec_push(&type->members,
+				(struct field){ .offset = offset, .name = name, .type = member }));
+}
+
+/* The name is ours, so it has no place in an expression. */
+static void add_field(struct ctype *type, uint64_t offset, const char *name, struct ctype *field)
+{
+	if (add_member(type, offset, name, field) &&
+	    succeeded(vec_push(&type->fields, (struct field){ .offset = offset, .type = field })))
 		vec_sort(&type->fields, compare_keys);
 }
 
@@ -84,19 +118,20 @@ static void add_pointers(struct ctype *type, uint64_t offset, struct pointer_run
 			 struct ctype *pointer)
 {
 	for (unsigned word = run.first; word < run.end; word++)
-		add_field(type, offset + word * WORD, pointer);
+		add_field(type, offset + word * WORD, run.names[word - run.first], pointer);
 }
 
 static void refine_container(struct model *model, struct ctype *type, const struct container *kind)
 {
 	const struct field head = find_member(type, kind->head, 0);
 	const struct field buckets = find_member(type, "_M_buckets", 0);
+	const struct field count = find_member(type, kind->count, 0);
 	struct ctype *value = template_argument(model, type, kind->value_argument);
 	const char *value_name = model_name(model, value);
 	const uint64_t header = kind->in_node.end * WORD;
 
 	/* The declared links would only mislead. */
-	vec_free(&type->fields);
+	forget_fields(type);
 	if (!head.type || !value_name || value->form == FORM_OPAQUE)
 		return;
 
@@ -109,10 +144,11 @@ static void refine_container(struct model *model, struct ctype *type, const stru
 
 	struct ctype *link = pointer_to(model, node, 0);
 	add_pointers(node, 0, kind->in_node, link);
-	add_field(node, header, value);
-	add_pointers(type, head.offset, kind->in_head, link);
+	add_field(node, header, "value", value);
 	if (link && buckets.type)
-		add_field(type, buckets.offset, pointer_to(model, link, 0));
+		add_field(type, buckets.offset, "buckets", pointer_to(model, link, 0));
+	add_pointers(type, head.offset, kind->in_head, link);
+	add_member(type, count.offset, "size", count.type);
 }
 
 static void refine_vector(struct model *model, struct ctype *type)
@@ -121,24 +157,28 @@ static void refine_vector(struct model *model, struct ctype *type)
 
 	if (!start.type || start.type->form != FORM_POINTER)
 		return;
-	vec_free(&type->fields);
-	add_field(type, start.offset,
+	forget_fields(type);
+	add_field(type, start.offset, "begin",
 		  pointer_to(model, template_argument(model, type, 0), CTYPE_VECTOR));
+
+	struct ctype *limit = pointer_to(model, &model->opaque, 0);
+	add_member(type, start.offset + WORD, "end", limit);
+	add_member(type, start.offset + 2 * WORD, "end_of_storage", limit);
 }
 
 /* The library instantiates it, so clang only declares it. */
 static void define_string(struct model *model, struct ctype *type)
 {
-	struct ctype *character = model_invent(model, FORM_SCALAR, 1);
-
-	if (!character)
-		return;
-	character->name = model_intern(model, "char");
-	character->flags = CTYPE_BYTES;
 	type->form = FORM_STRUCT;
 	type->size = STRING_SIZE;
-	vec_free(&type->fields);
-	add_field(type, 0, pointer_to(model, character, 0));
+	type->flags |= CTYPE_STRING;
+	forget_fields(type);
+	add_field(type, 0, "data", pointer_to(model, model_character(model, "char", 1), 0));
+
+	struct ctype *length = model_invent(model, FORM_SCALAR, WORD);
+	if (length)
+		length->encoding = DW_ATE_unsigned;
+	add_member(type, WORD, "size", length);
 }
 
 /* The name of a class that is nested in a template starts just as the template's does. */
@@ -160,8 +200,8 @@ void libstdcxx_refine(struct model *model, struct ctype *type)
 	if (starts_with(type->name, "std::_Vector_base<"))
 		refine_vector(model, type);
 	if (starts_with(type->name, "__gnu_cxx::__aligned_")) {
-		vec_free(&type->fields);
-		add_field(type, 0, template_argument(model, type, 0));
+		forget_fields(type);
+		add_field(type, 0, "value", template_argument(model, type, 0));
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(containers); i++)
 		if (starts_with(type->name, containers[i].prefix))

@@ -1,6 +1,5 @@
 #include "leakscan/dwarf/model.h"
 
-#include <dwarf.h>
 #include <inttypes.h>
 #include <stdarg.h>
 
@@ -51,6 +50,18 @@ struct ctype *model_invent(struct model *model, enum form form, uint64_t size)
 				.number = (uint32_t)model->types.count,
 				.size = size };
 	return TAKE(type);
+}
+
+struct ctype *model_character(struct model *model, const char *name, uint64_t size)
+{
+	struct ctype *type = model_invent(model, FORM_SCALAR, size);
+
+	if (!type)
+		return &model->opaque;
+	type->name = model_intern(model, "%s", name);
+	type->encoding = DW_ATE_unsigned;
+	type->flags = CTYPE_CHARACTER | (size == 1 ? CTYPE_BYTES : 0);
+	return type;
 }
 
 static bool read_number(Dwarf_Die *die, unsigned attribute, Dwarf_Word *number)
@@ -123,24 +134,58 @@ static bool is_empty(const struct ctype *type)
 	return type->form == FORM_OPAQUE || (type->form == FORM_STRUCT && !type->fields.count);
 }
 
+/* Before DWARF 4, and in clang's, bits count from the top of a unit of storage. */
+static void place_bits(Dwarf_Die *member, struct field *field)
+{
+	Dwarf_Word size, first, from_top;
+
+	if (!read_number(member, DW_AT_bit_size, &size) || !size || size > 64)
+		return;
+	if (!read_number(member, DW_AT_data_bit_offset, &first)) {
+		const int unit = dwarf_bytesize(member);
+
+		first = 8 * field->offset;
+		if (read_number(member, DW_AT_bit_offset, &from_top))
+			first += 8 * (unit > 0 ? (uint64_t)unit : field->type->size) - from_top -
+				 size;
+	}
+	field->offset = first / 8;
+	field->bit_offset = first % 8;
+	field->bit_size = (uint8_t)size;
+}
+
+static bool read_field(struct model *model, const struct ctype *type, Dwarf_Die *member,
+		       unsigned depth, struct field *field)
+{
+	const int tag = dwarf_tag(member);
+
+	*field = (struct field){ .is_base = tag == DW_TAG_inheritance };
+	if ((tag != DW_TAG_member && !field->is_base) || !read_offset(member, &field->offset) ||
+	    field->offset > type->size)
+		return false;
+	field->name = dwarf_diename(member);
+	field->type = read_type_of(model, member, depth);
+	return true;
+}
+
 static struct plumber_error *read_fields(struct model *model, struct ctype *type, unsigned depth)
 {
 	Dwarf_Die member;
+	struct field field;
 
 	die_for_each_child(&member, &type->die) {
-		const int tag = dwarf_tag(&member);
-		struct field field;
-
-		if ((tag != DW_TAG_member && tag != DW_TAG_inheritance) ||
-		    !read_offset(&member, &field.offset) || field.offset > type->size)
+		if (!read_field(model, type, &member, depth, &field))
 			continue;
-		field.name = dwarf_diename(&member);
-		field.type = read_type_of(model, &member, depth);
-		if (tag == DW_TAG_inheritance ? field.type->flags & CTYPE_POLYMORPHIC
-					      : field.name && starts_with(field.name, "_vptr"))
+		if (field.is_base ? field.type->flags & CTYPE_POLYMORPHIC
+				  : field.name && starts_with(field.name, "_vptr"))
 			type->flags |= CTYPE_POLYMORPHIC;
 		if (!is_empty(field.type))
 			TRY(vec_push(&type->fields, field));
+		if (field.type->form == FORM_SCALAR)
+			place_bits(&member, &field);
+		if (field.type->form == FORM_STRUCT ? field.type->members.count
+						    : field.name || field.type->form == FORM_UNION)
+			TRY(vec_push(&type->members, field));
 	}
 	vec_sort(&type->fields, compare_keys);
 	return NULL;
@@ -186,6 +231,30 @@ static struct ctype *read_record(struct model *model, Dwarf_Die *die, unsigned d
 	return type;
 }
 
+/* An enum that does not give its own has that of the type beneath it. */
+static uint8_t read_encoding(Dwarf_Die die)
+{
+	Dwarf_Word encoding;
+
+	for (unsigned depth = 0; depth < DEPTH_LIMIT; depth++) {
+		if (read_number(&die, DW_AT_encoding, &encoding))
+			return (uint8_t)encoding;
+		if (!die_follow(&die, DW_AT_type, &die))
+			break;
+	}
+	return DW_ATE_signed;
+}
+
+static bool is_character(const char *name, uint64_t size)
+{
+	static const char *const names[] = { "char", "char8_t", "char16_t", "char32_t", "wchar_t" };
+
+	for (size_t i = 0; name && i < ARRAY_SIZE(names); i++)
+		if (strcmp(name, names[i]) == 0)
+			return size == 1 || size == 2 || size == 4;
+	return false;
+}
+
 static struct ctype *read_leaf(struct model *model, Dwarf_Die *die, enum form form, int size)
 {
 	struct ctype *type = size > 0 ? model_invent(model, form, (uint64_t)size) : NULL;
@@ -193,11 +262,12 @@ static struct ctype *read_leaf(struct model *model, Dwarf_Die *die, enum form fo
 	if (!type)
 		return &model->opaque;
 	type->die = *die;
-	if (form == FORM_SCALAR)
-		type->name =
-			read_name(model, die, dwarf_tag(die) == DW_TAG_base_type ? "" : "enum ");
-	if (size == 1)
-		type->flags = CTYPE_BYTES;
+	if (form != FORM_SCALAR)
+		return type;
+	type->name = read_name(model, die, dwarf_tag(die) == DW_TAG_base_type ? "" : "enum ");
+	type->encoding = read_encoding(*die);
+	type->flags = (size == 1 ? CTYPE_BYTES : 0) |
+		      (is_character(type->name, type->size) ? CTYPE_CHARACTER : 0);
 	return type;
 }
 
@@ -217,6 +287,9 @@ static struct ctype *read_typedef(struct model *model, Dwarf_Die *die, unsigned 
 	}
 
 	struct ctype *type = read_type_of(model, die, depth);
+	/* In C, a wide character is an integer by another name. */
+	if (type->form == FORM_SCALAR && is_character(name, type->size))
+		return model_character(model, name, type->size);
 	if (!type->name && type->form != FORM_OPAQUE && type->form != FORM_POINTER &&
 	    type->form != FORM_ARRAY)
 		type->name = read_name(model, die, "");
@@ -333,6 +406,7 @@ void model_free(struct model *model)
 {
 	vec_for_each(type, &model->types) {
 		vec_free(&(*type)->fields);
+		vec_free(&(*type)->members);
 		free(*type);
 	}
 	vec_free(&model->types);

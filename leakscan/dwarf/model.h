@@ -1,8 +1,10 @@
 /*
- * Types, cut down to where their pointers are. Each is read from DWARF when it is first needed.
+ * Types, for where their pointers are above all. Each is read from DWARF when it is first needed.
  * One that is missing, malformed or too much for our memory is opaque, and so names nothing.
  */
 #pragma once
+
+#include <dwarf.h>
 
 #include "leakscan/dwarf/index.h"
 
@@ -22,24 +24,32 @@ enum ctype_flag {
 	CTYPE_NODE = 1 << 3,	    /* a container's: always a whole block, and alone in it */
 	CTYPE_VECTOR = 1 << 4, /* a pointer to an array, which ends where the next word points */
 	CTYPE_CXX = 1 << 5,
+	CTYPE_CHARACTER = 1 << 6, /* char or a wide one, as opposed to a small number */
+	CTYPE_STRING = 1 << 7,	  /* std::string */
 };
 
 struct field {
 	uint64_t offset;
 	const char *name; /* NULL for a base class or an anonymous member */
 	struct ctype *type;
+	uint8_t bit_offset, bit_size;
+	bool is_base;
 };
+
+typedef VEC(struct field) field_vec;
 
 /* No type contains itself, so going down through fields and elements always ends. */
 struct ctype {
 	enum form form;
 	uint32_t flags;
-	uint32_t number;	  /* in model.types, from 1; 0 for the opaque type */
-	uint64_t size;		  /* 0 for an array of unknown length */
-	const char *name;	  /* use model_name() */
-	struct ctype *inner;	  /* an array's element; for a pointer, use model_pointee() */
-	struct ctype *array;	  /* use model_array_of() */
-	VEC(struct field) fields; /* sorted */
+	uint32_t number;     /* in model.types, from 1; 0 for the opaque type */
+	uint64_t size;	     /* 0 for an array of unknown length */
+	const char *name;    /* use model_name() */
+	struct ctype *inner; /* an array's element; for a pointer, use model_pointee() */
+	struct ctype *array; /* use model_array_of() */
+	field_vec fields;    /* sorted; those that tell where pointers are, and where none is */
+	field_vec members;   /* all that there is to show, in the order of declaration */
+	uint8_t encoding;    /* of a scalar: a DW_ATE_ */
 	Dwarf_Die die;
 };
 
@@ -61,6 +71,7 @@ struct ctype *model_pointee(struct model *model, struct ctype *pointer);
 struct ctype *model_array_of(struct model *model, struct ctype *element);
 /* A type that DWARF does not describe. NULL without memory. */
 struct ctype *model_invent(struct model *model, enum form form, uint64_t size);
+struct ctype *model_character(struct model *model, const char *name, uint64_t size);
 
 /* For maps from keys to types. NULL if there is none. */
 struct ctype *model_recall(struct model *model, const struct map *map, uint64_t key);
@@ -78,6 +89,13 @@ const char *model_intern(struct model *model, const char *format, ...) PRINTF_LI
 static inline bool ctype_same(const struct ctype *a, const struct ctype *b)
 {
 	return a == b || (a->name && a->name == b->name && a->size == b->size);
+}
+
+/* Whether strings are made of it. Of bytes, some are. */
+static inline bool ctype_may_be_text(const struct ctype *unit)
+{
+	return (unit->flags & CTYPE_CHARACTER) ||
+	       (unit->size == 1 && unit->encoding == DW_ATE_unsigned_char);
 }
 
 /* libstdcxx.c: gives a container of libstdc++ the fields that say what it really points to. */

@@ -65,8 +65,7 @@ bool pointers_next(struct pointer_cursor *cursor)
 			return false;
 		cursor->link = *link;
 		cursor->next = link + 1;
-		if (link_is_to_cell(*link) && link_kind(*link) != LINK_TAGGED &&
-		    link_kind(*link) != LINK_PAST_END && link_kind(*link) != LINK_END_OF_PREVIOUS &&
+		if (link_is_to_cell(*link) && link_is_plain(*link) &&
 		    graph->cells->kinds[link_cell(*link)] >= VERDICT_REACHED)
 			return true;
 	}

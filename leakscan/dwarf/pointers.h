@@ -14,6 +14,13 @@ struct pointer_cursor {
 	struct link link;
 };
 
+/* Whether a link to a cell is meant for that cell, as it stands. */
+static inline bool link_is_plain(struct link link)
+{
+	return link_kind(link) != LINK_TAGGED && link_kind(link) != LINK_PAST_END &&
+	       link_kind(link) != LINK_END_OF_PREVIOUS;
+}
+
 struct pointer_cursor pointers_in(const struct graph *graph, struct range range);
 /* The same, but faster for a range that starts where its cell does. */
 struct pointer_cursor pointers_in_cell(const struct graph *graph, const struct cell *cell,

@@ -4,6 +4,8 @@
 #include "leakscan/dwarf/infer.h"
 #include "leakscan/dwarf/pointers.h"
 
+#define SEEK_STEP 4096
+
 /* An object whose pointers are being followed. */
 struct visit {
 	struct ctype *type;
@@ -140,6 +142,25 @@ struct plumber_error *typing_get(struct plumber_scan *scan, uint64_t block_limit
 	TRY(spread(scan->typing, block_limit));
 	*out = scan->typing;
 	return NULL;
+}
+
+struct plumber_error *typing_seek(struct typing *typing, uint32_t cell, uint64_t block_limit,
+				  struct placement *placement)
+{
+	for (uint64_t goal = typing->count;
+	     !placement_of(typing, cell) && typing->count == goal && goal < block_limit;) {
+		goal += SEEK_STEP;
+		TRY(spread(typing, goal));
+	}
+
+	const struct placement *found = placement_of(typing, cell);
+	*placement = found ? *found : (struct placement){ 0 };
+	return NULL;
+}
+
+struct inference *typing_inference(struct typing *typing)
+{
+	return &typing->inference;
 }
 
 void typing_free(struct typing *typing)

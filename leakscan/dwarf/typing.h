@@ -6,6 +6,7 @@
 /* As a rule, no more are typed: all of them would take longer than the scan. */
 #define TYPED_BLOCKS 100000
 
+struct placement;
 struct typing;
 
 /*
@@ -16,6 +17,11 @@ struct typing;
 struct plumber_error *typing_get(struct plumber_scan *scan, uint64_t block_limit,
 				 struct typing **out);
 void typing_free(struct typing *typing);
+
+/* Goes on until it comes to one cell, or to the limit. The type is NULL if it does not. */
+struct plumber_error *typing_seek(struct typing *typing, uint32_t cell, uint64_t block_limit,
+				  struct placement *placement);
+struct inference *typing_inference(struct typing *typing);
 
 /* Such as "struct route" or "struct route[]", or NULL. Equal names are equal pointers. */
 const char *typing_name(const struct typing *typing, uint32_t cell);

@@ -13,7 +13,8 @@ static struct ctype *pointer_to(struct model *model, struct ctype *pointee)
 
 static void add_field(struct ctype *type, uint64_t offset, struct ctype *field)
 {
-	assert_ok(vec_push(&type->fields, (struct field){ offset, "field", field }));
+	assert_ok(vec_push(&type->fields,
+			   (struct field){ .offset = offset, .name = "field", .type = field }));
 }
 
 /* struct { long; int; char *; char *[]; } */

@@ -1,0 +1,229 @@
+#include "leakscan/dwarf/fields.h"
+
+#include "leakscan/dwarf/infer.h"
+#include "leakscan/dwarf/typing.h"
+#include "leakscan/names/catalog.h"
+
+/* For a block that is asked about, typing goes on as far as it gets in about a tenth of a second.
+ */
+#define SOUGHT_BLOCKS (UINT64_C(5) * TYPED_BLOCKS)
+
+static enum member_kind scalar_kind(struct ctype *type)
+{
+	if (type->flags & CTYPE_CHARACTER)
+		return MEMBER_CHAR;
+	if (type->die.addr && dwarf_tag(&type->die) == DW_TAG_enumeration_type)
+		return type->size <= WORD ? MEMBER_ENUM : MEMBER_UNKNOWN;
+	switch (type->encoding) {
+	case DW_ATE_boolean:
+		return MEMBER_BOOL;
+	case DW_ATE_float:
+		return MEMBER_FLOAT;
+	case DW_ATE_signed:
+	case DW_ATE_signed_char:
+		return MEMBER_SIGNED;
+	case DW_ATE_unsigned:
+	case DW_ATE_unsigned_char:
+		return MEMBER_UNSIGNED;
+	default:
+		return MEMBER_UNKNOWN;
+	}
+}
+
+static enum member_kind kind_of(struct ctype *type)
+{
+	switch (type->form) {
+	case FORM_SCALAR:
+		return scalar_kind(type);
+	case FORM_POINTER:
+		return MEMBER_POINTER;
+	case FORM_ARRAY:
+		return ctype_may_be_text(type->inner) ? MEMBER_CHARS : MEMBER_ARRAY;
+	case FORM_STRUCT:
+		return type->flags & CTYPE_STRING ? MEMBER_STRING : MEMBER_STRUCT;
+	case FORM_UNION:
+		return MEMBER_UNION;
+	default:
+		return MEMBER_UNKNOWN;
+	}
+}
+
+/* The standard library wraps a pointer or a number in many layers, which say nothing. */
+static struct ctype *unwrap(struct ctype *type)
+{
+	while (type->form == FORM_STRUCT && type->name &&
+	       (starts_with(type->name, "std::") || starts_with(type->name, "__gnu_cxx::"))) {
+		const field_vec *members = &type->members;
+
+		if (members->count != 1 || members->items[0].offset || members->items[0].bit_size)
+			break;
+		type = members->items[0].type;
+	}
+	return type;
+}
+
+/* Completes a member that has its place. */
+static void give_type(struct member *member, struct ctype *declared)
+{
+	struct ctype *type = unwrap(declared);
+
+	member->declared = declared;
+	member->type = type;
+	member->kind = kind_of(type);
+	if (type->form == FORM_ARRAY)
+		member->count = member->size / type->inner->size;
+	else if (type->form == FORM_STRUCT || type->form == FORM_UNION)
+		member->count = type->members.count;
+	else if (!member->bit_size && type->size > member->size)
+		member->kind = MEMBER_UNKNOWN;
+	else if (!member->bit_size && type->size)
+		member->size = type->size;
+}
+
+static struct member whole_at(struct inference *inference, struct ctype *type, struct range range)
+{
+	struct member whole = { .address = range.start,
+				.size = range_size(range),
+				.inference = inference };
+
+	give_type(&whole, type);
+	return whole;
+}
+
+static struct member whole_of(struct inference *inference, const struct placement *placement)
+{
+	const struct cell cell = cells_get(inference->scan->graph.cells, placement->cell);
+
+	return whole_at(inference, placement->type, placement_range(placement, &cell));
+}
+
+bool member_child(const struct member *parent, uint64_t index, struct member *child)
+{
+	if (index >= parent->count)
+		return false;
+
+	struct ctype *type = parent->type;
+	const struct field field =
+		type->form == FORM_ARRAY
+			? (struct field){ .offset = index * type->inner->size, .type = type->inner }
+			: type->members.items[index];
+	const uint64_t offset = min_u64(field.offset, parent->size), room = parent->size - offset;
+	const bool runs_on = (type->flags & CTYPE_FLEXIBLE) && index + 1 == parent->count;
+	const uint64_t size =
+		field.bit_size ? (field.bit_offset + field.bit_size + 7U) / 8 : field.type->size;
+
+	*child = (struct member){ .name = field.name,
+				  .is_base = field.is_base,
+				  .guess = parent->guess,
+				  .address = parent->address + offset,
+				  .size = runs_on ? room : min_u64(size, room),
+				  .bit_offset = field.bit_offset,
+				  .bit_size = field.bit_size,
+				  .inference = parent->inference,
+				  .holder = type->form == FORM_STRUCT ? type : parent->holder };
+	give_type(child, field.type);
+	return true;
+}
+
+const char *member_type_name(const struct member *member)
+{
+	if (!member->declared)
+		return NULL;
+
+	struct model *model = &member->inference->model;
+	return member->declared->flags & CTYPE_STRING ? model_intern(model, "std::string")
+						      : model_name(model, member->declared);
+}
+
+static struct plumber_error *guess_type(struct inference *inference, uint32_t cell,
+					struct member *whole)
+{
+	const char *name;
+	bool guess;
+
+	TRY(catalog_name_block(inference->scan, cell, &name, &guess));
+
+	const struct placement placement = infer_named(inference, cell, name);
+	if (placement.type) {
+		*whole = whole_of(inference, &placement);
+		whole->guess = true;
+	}
+	return NULL;
+}
+
+struct plumber_error *member_of_block(struct plumber_scan *scan, uint32_t cell,
+				      struct member *whole)
+{
+	const uint8_t verdict = scan->heap.cells.kinds[cell];
+	struct typing *typing;
+
+	*whole = (struct member){ 0 };
+	if (verdict != VERDICT_LEAKED && verdict < VERDICT_REACHED)
+		return NULL;
+	TRY(typing_get(scan, TYPED_BLOCKS, &typing));
+	if (!typing)
+		return NULL;
+
+	struct inference *inference = typing_inference(typing);
+	struct placement placement = infer_class(inference, cell);
+	if (!placement.type && verdict != VERDICT_LEAKED)
+		TRY(typing_seek(typing, cell, SOUGHT_BLOCKS, &placement));
+	if (placement.type)
+		*whole = whole_of(inference, &placement);
+	return placement.whole ? NULL : guess_type(inference, cell, whole);
+}
+
+struct plumber_error *member_of_global(struct plumber_scan *scan, uint64_t address,
+				       struct member *whole)
+{
+	struct typing *typing;
+
+	*whole = (struct member){ 0 };
+	TRY(typing_get(scan, 0, &typing));
+	if (!typing)
+		return NULL;
+
+	struct inference *inference = typing_inference(typing);
+	const struct dwarf_index *index = &inference->model.index;
+	const size_t upto = vec_count_upto(&index->globals, address);
+	if (!upto)
+		return NULL;
+
+	/* The pieces of one that the optimiser has split are not where its type says. */
+	struct global *global = &index->globals.items[upto - 1];
+	struct ctype *type = model_type_of(&inference->model, &global->die);
+	const struct range range = { global->range.start, global->range.start + type->size };
+	if (!global->offset && range.end <= global->range.end && range_has(range, address))
+		*whole = whole_at(inference, type, range);
+	return NULL;
+}
+
+bool member_follow(const struct member *pointer, struct member *pointee)
+{
+	struct inference *inference = pointer->inference;
+	const struct link *link = pointer->kind == MEMBER_POINTER
+					  ? graph_link_at(&inference->scan->graph, pointer->address)
+					  : NULL;
+	const bool guess = pointer->guess;
+
+	if (!link)
+		return false;
+	if (link_is_to_cell(*link)) {
+		const struct placement placement = infer_link(
+			inference, (struct slot){ SLOT_POINTER, pointer->type, pointer->holder },
+			pointer->address, *link);
+
+		if (!placement.type)
+			return false;
+		*pointee = whole_of(inference, &placement);
+	} else {
+		struct ctype *type = model_pointee(&inference->model, pointer->type);
+		const uint64_t start = link_bits(*link);
+
+		if (cells_region(inference->scan->graph.cells, start))
+			return false;
+		*pointee = whole_at(inference, type, (struct range){ start, start + type->size });
+	}
+	pointee->guess = guess;
+	return pointee->kind != MEMBER_UNKNOWN;
+}
