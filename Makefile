@@ -16,7 +16,9 @@ WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-pr
 LANGUAGE := -std=gnu11 -D_GNU_SOURCE -I. -Iinclude
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(WERROR) $(CPPFLAGS) $(CFLAGS) -pthread -MMD -MP
 LIBS := -ldw -lelf -liberty -lzstd -llz4 -llzma -lbz2 -lz -ldl -pthread
-CLI_LIBS := -ljansson -lm $(LIBS)
+CLI_LIBS := -ledit -ljansson -lm $(LIBS)
+# What libedit.a needs in turn, as Debian builds it.
+STATIC_LIBS ?= -ltinfo -lbsd -lmd
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
 sources = $(sort $(shell find $(1) -name '*.c'))
@@ -65,7 +67,8 @@ static: $(BUILD)/static/plumber ## build one binary that needs no other file
 $(BUILD)/static/plumber: $(CLI_OBJECTS) $(filter-out %/attach/fetch.o,$(LIB_OBJECTS)) \
 		$(BUILD)/packaging/static.o
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) -static-pie -Wl,--wrap=dlopen,--strip-debug $^ $(CLI_LIBS) -o $@
+	$(CC) $(CFLAGS) $(LDFLAGS) -static-pie -Wl,--wrap=dlopen,--strip-debug $^ \
+		$(CLI_LIBS) $(STATIC_LIBS) -o $@
 	@echo '$@ contains elfutils, libiberty and glibc, which are LGPL: see docs/install.md'
 
 DOCDIR = $(DATADIR)/doc/plumber

@@ -72,6 +72,22 @@ bool variables_find(struct plumber_target *target, const char *name, struct vari
 	return false;
 }
 
+struct plumber_error *variables_starting(struct plumber_target *target, const char *prefix,
+					 variable_vec *variables)
+{
+	vec_for_each(module, &target->modules) {
+		struct symbol_cursor cursor = symbols_of(target, module);
+
+		for (struct variable found; next_variable(&cursor, STT_OBJECT, &found);) {
+			AUTO_FREE char *plain = symbol_demangle(found.symbol);
+
+			if (starts_with(plain ?: found.symbol, prefix))
+				TRY(vec_push(variables, found));
+		}
+	}
+	return NULL;
+}
+
 /* The ABI puts the executable's block just below the descriptor. */
 static uint64_t block_of_program(Elf *elf, const struct stack *stack)
 {

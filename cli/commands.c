@@ -5,6 +5,7 @@
 #define EACH_COMMAND(f) \
 	f(leaks) f(memory) f(owners) f(types) f(why) \
 	f(check) \
+	f(shell) \
 	f(snapshot) f(sample) f(history) f(diff) f(report) \
 	f(trace) f(profile)
 /* clang-format on */

@@ -226,9 +226,20 @@ static void print_argument(FILE *out, const char *option, const char *value)
 	print_word(out, value);
 }
 
-/* Nothing in or around its blocks says what they are, so only their stack can. */
-static bool needs_trace(const struct facts *facts, const struct group *group)
+static void print_type_command(FILE *out, const char *name)
 {
+	fputs("types", out);
+	print_argument(out, "--type", name);
+}
+
+/* Nothing in or around its blocks says what they are, so only their stack can. */
+static bool suggests_trace(const struct facts *facts, enum trouble trouble)
+{
+	const struct group *group = facts->largest[LEAK];
+
+	if (trouble != LEAK || group->holder)
+		return false;
+
 	const struct type *type = catalog_type(facts->job->scan->catalog, group->type);
 
 	return facts->job->options->pid && !facts->findings->trace && !type->is_class &&
@@ -238,15 +249,15 @@ static bool needs_trace(const struct facts *facts, const struct group *group)
 static void suggest_command(FILE *out, const struct facts *facts, enum trouble trouble)
 {
 	if (trouble == LEAK && facts->largest[LEAK]->holder)
-		fprintf(out, " why 0x%" PRIx64, facts->largest[LEAK]->live_example);
-	else if (trouble == LEAK && needs_trace(facts, facts->largest[LEAK]))
-		fputs(" trace --for 30s", out);
+		fprintf(out, "why 0x%" PRIx64, facts->largest[LEAK]->live_example);
+	else if (suggests_trace(facts, trouble))
+		fputs("trace --for 30s", out);
 	else if (trouble == LEAK)
-		print_argument(out, "types --type", facts->largest[LEAK]->public.name);
+		print_type_command(out, facts->largest[LEAK]->public.name);
 	else if (trouble == MAYBE_LEAK)
-		fprintf(out, " why 0x%" PRIx64, facts->largest[MAYBE_LEAK]->public.example);
+		fprintf(out, "why 0x%" PRIx64, facts->largest[MAYBE_LEAK]->public.example);
 	else
-		fputs(trouble == HELD ? " owners" : " memory", out);
+		fputs(trouble == HELD ? "owners" : "memory", out);
 }
 
 static void suggest(FILE *out, const struct facts *facts, enum trouble trouble)
@@ -257,9 +268,14 @@ static void suggest(FILE *out, const struct facts *facts, enum trouble trouble)
 	/* Of a command that has ended, more can be learnt only by running it again. */
 	const bool again = trace && trace->command_ended;
 
-	fputs("plumber", out);
+	/* Only a trace needs more than the scan that the shell has. */
+	if (facts->job->in_shell && !suggests_trace(facts, trouble)) {
+		suggest_command(out, facts, trouble);
+		return;
+	}
+	fputs("plumber ", out);
 	if (again)
-		fputs(" trace --all", out);
+		fputs("trace --all", out);
 	else
 		suggest_command(out, facts, trouble);
 

@@ -9,7 +9,7 @@
 #include "attach/core/core.h"
 #include "cli/meter.h"
 
-static bool wants_color(const struct options *options, FILE *out)
+bool job_wants_color(const struct options *options, FILE *out)
 {
 	const char *no_color = getenv("NO_COLOR"), *terminal = getenv("TERM");
 
@@ -77,7 +77,7 @@ static struct plumber_error *open_output(struct job *job)
 struct plumber_error *job_open_output(struct job *job)
 {
 	TRY(open_output(job));
-	job->color = wants_color(job->options, job->out);
+	job->color = job_wants_color(job->options, job->out);
 	return NULL;
 }
 
@@ -120,7 +120,7 @@ struct plumber_error *job_scan(struct job *job, struct scan_options scan_options
 	CLEANUP(meter_stop) struct meter meter = { 0 };
 
 	if (job->scan)
-		return NULL;
+		return scan_options.account_only ? NULL : heap_require_malloc(&job->scan->heap);
 	TRY(job_open_target(job));
 	meter_start(&meter, options);
 	scan_options.progress = &meter.progress;

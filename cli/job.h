@@ -44,6 +44,7 @@ struct plumber_error *spare_input(const struct options *options, const char *inp
 struct plumber_error *open_target(const struct options *options, struct progress *progress,
 				  struct plumber_target **target);
 
+bool job_wants_color(const struct options *options, FILE *out);
 /* This comes first, so that no service is stopped for a report that cannot be kept. */
 struct plumber_error *job_open_output(struct job *job);
 /* These two do nothing for a job that has its target, or its scan, as one in the shell does. */

@@ -22,7 +22,8 @@
 #define LOOKING_BACK (COMMAND_HISTORY | COMMAND_REPORT)
 #define PROFILING (COMMAND_TRACE | COMMAND_PROFILE)
 #define ONE_CORE (ONE_TARGET & ~COMMAND_TRACE)
-#define EVERY (HOLDING | COMMAND_HISTORY | COMMAND_PROFILE)
+#define EVERY (HOLDING | COMMAND_HISTORY | COMMAND_PROFILE | COMMAND_NAME | COMMAND_UPDATE)
+#define EACH_SCAN (HOLDING | COMMAND_UPDATE | SHAPES_SCAN)
 
 #define AT(member) offsetof(struct options, member)
 /* For an option that sets more than one field, whose function gets all the options. */
@@ -217,7 +218,7 @@ static bool take_unit(const char *text, void *field)
 #define A_TIME { "WHEN", "a time such as 7d, 2026-12-01 or 2026-12-01T06:00:00Z", take_time }
 
 const struct option_spec option_specs[] = {
-	{ "pid", 'p', ONE_TARGET | COMMAND_SAMPLE | COMMAND_PROFILE, WHOLE, { "PID", "a process id", take_pid },
+	{ "pid", 'p', ONE_TARGET | COMMAND_SAMPLE | COMMAND_PROFILE | SHAPES_SCAN, WHOLE, { "PID", "a process id", take_pid },
 	  "the running process to scan" },
 	{ "pidfile", 0, COMMAND_SAMPLE, WHOLE, { "FILE", "a file", take_pidfile },
 	  "the process whose id is in FILE, and its workers" },
@@ -227,11 +228,11 @@ const struct option_spec option_specs[] = {
 	  "every process in a cgroup, or below it" },
 	{ "unit", 0, COMMAND_SAMPLE, WHOLE, { "UNIT", "the name of a unit", take_unit },
 	  "every process of a systemd unit" },
-	{ "core", 'c', ONE_CORE, AT(core), { "CORE", "a file", take_text },
+	{ "core", 'c', ONE_CORE | SHAPES_SCAN, AT(core), { "CORE", "a file", take_text },
 	  "the core to scan, plain or compressed" },
-	{ "exe", 'e', ONE_CORE | COMMAND_DIFF, AT(exe), { "EXE", "a file", take_text },
+	{ "exe", 'e', ONE_CORE | COMMAND_DIFF | SHAPES_SCAN, AT(exe), { "EXE", "a file", take_text },
 	  "the core's executable, if it has moved" },
-	{ "sysroot", 0, ONE_CORE | COMMAND_DIFF, AT(sysroot), { "DIR", "a directory", take_text },
+	{ "sysroot", 0, ONE_CORE | COMMAND_DIFF | SHAPES_SCAN, AT(sysroot), { "DIR", "a directory", take_text },
 	  "where the core's binaries are" },
 
 	{ "service", 0, COMMAND_SAMPLE, AT(service), { "NAME", "a name", take_text },
@@ -330,30 +331,30 @@ const struct option_spec option_specs[] = {
 	{ "no-contents", 0, SCANNING, AT(contents), SWITCH(take_never),
 	  "leave heap contents out of the text" },
 
-	{ "strict", 0, MARKING, AT(scan.public.flags), SWITCH(take_strict),
+	{ "strict", 0, MARKING | SHAPES_SCAN, AT(scan.public.flags), SWITCH(take_strict),
 	  "let no interior pointer count in full" },
-	{ "unaligned", 0, MARKING, AT(scan.public.flags), SWITCH(take_unaligned),
+	{ "unaligned", 0, MARKING | SHAPES_SCAN, AT(scan.public.flags), SWITCH(take_unaligned),
 	  "find pointers in packed structs too (slower)" },
-	{ "roots", 0, MARKING, WHOLE,
+	{ "roots", 0, MARKING | SHAPES_SCAN, WHOLE,
 	  { "LIST", "some of static,stack,register,tls,mapping,kernel", take_roots },
 	  "use only these kinds of root" },
-	{ "debug-dir", 0, SCANNING | COMMAND_PROFILE, AT(debug_dirs),
+	{ "debug-dir", 0, SCANNING | COMMAND_PROFILE | SHAPES_SCAN, AT(debug_dirs),
 	  { "DIR", "directories, with colons between", take_text },
 	  "look for debug files here too" },
-	{ "debuginfod", 0, SCANNING | COMMAND_PROFILE, AT(debuginfod), FLAG, "fetch debug files from DEBUGINFOD_URLS" },
+	{ "debuginfod", 0, SCANNING | COMMAND_PROFILE | SHAPES_SCAN, AT(debuginfod), FLAG, "fetch debug files from DEBUGINFOD_URLS" },
 
-	{ "max-pause", 0, HOLDING, WHOLE,
+	{ "max-pause", 0, EACH_SCAN, WHOLE,
 	  { "DURATION", "a duration above 0, such as 500ms or 10s", take_max_pause },
 	  "never stop the target for longer (3s)" },
-	{ "max-memory", 0, HOLDING, WHOLE,
+	{ "max-memory", 0, EACH_SCAN, WHOLE,
 	  { "SIZE", "a size above 0, such as 512M or 2G", take_max_memory },
 	  "never use more memory (half of what is free)" },
-	{ "capture", 0, HOLDING, WHOLE, { "HOW", "stop", take_capture },
+	{ "capture", 0, EACH_SCAN, WHOLE, { "HOW", "stop", take_capture },
 	  "how to hold the target: stop" },
-	{ "jobs", 'j', HOLDING, AT(scan.public.jobs), { "N", "a number from 1 to 64", take_jobs },
+	{ "jobs", 'j', EACH_SCAN, AT(scan.public.jobs), { "N", "a number from 1 to 64", take_jobs },
 	  "use N threads (the cores, up to 8)" },
 
-	{ "progress", 0, HOLDING, AT(progress), SWITCH(take_always),
+	{ "progress", 0, EACH_SCAN, AT(progress), SWITCH(take_always),
 	  "show progress even without a terminal" },
 	{ "verbose", 'v', EVERY, AT(verbose), FLAG, "say where the time and the memory went" },
 	{ "color", 0, EVERY, AT(color), { "WHEN", "auto, always or never", take_choice },

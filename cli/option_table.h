@@ -4,6 +4,8 @@
 #include "cli/options.h"
 
 #define OPTION_LIMIT 128
+/* Beside an option's commands: it takes effect in the scan, and not in the answer. */
+#define SHAPES_SCAN (1U << 31)
 
 struct option_value {
 	const char *placeholder;
@@ -23,3 +25,9 @@ struct option_spec {
 
 extern const struct option_spec option_specs[];
 extern const size_t option_count;
+
+static inline bool option_fits_line(const struct option_spec *spec, const struct command *command)
+{
+	return spec->commands & command->id &&
+	       (!(spec->commands & SHAPES_SCAN) || command->id == COMMAND_UPDATE);
+}

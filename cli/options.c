@@ -86,9 +86,10 @@ static struct plumber_error *take_options(int argc, char **argv, struct options 
 	return first_error;
 }
 
-static void take_command(char **words, size_t count, struct options *options)
+static void take_command(char **words, size_t count, const struct command *const *offered,
+			 struct options *options)
 {
-	for (const struct command *const *each = commands; count && *each; each++)
+	for (const struct command *const *each = offered; count && *each; each++)
 		if (strcmp(words[0], (*each)->name) == 0)
 			options->command = *each;
 	options->operands = words + !!options->command;
@@ -103,8 +104,9 @@ static struct plumber_error *check_operands(const struct options *options)
 		return error_new(ERROR_USAGE, "%s takes no %soperand such as '%s'; %s",
 				 command->name, command->most_operands ? "further " : "",
 				 options->operands[command->most_operands],
-				 command->finds_own_target ? "see plumber --help"
-							   : "name the target with -p or -c");
+				 command->finds_own_target || options->pid || options->core
+					 ? "see plumber --help"
+					 : "name the target with -p or -c");
 	if (options->operand_count < command->least_operands)
 		return error_new(ERROR_USAGE, "%s needs its %s" SEE_HELP, command->name,
 				 command->operands);
@@ -186,12 +188,83 @@ struct plumber_error *options_parse(int argc, char **argv, struct options *optio
 
 	*options = (struct options){ 0 };
 	TRY(take_options(argc, argv, options, &given));
-	take_command(argv + optind, (size_t)(argc - optind), options);
+	take_command(argv + optind, (size_t)(argc - optind), commands, options);
 	if (options->help || options->version)
 		return NULL;
 	TRY(options->command ? check_operands(options) : take_classic_operands(options));
 	TRY(check_given(options->command, &given));
 	return check_together(options);
+}
+
+static struct plumber_error *check_given_on_line(const struct command *command,
+						 const struct given *given)
+{
+	for (size_t i = 0; i < option_count; i++) {
+		const struct option_spec *spec = &option_specs[i];
+
+		if (given->times[i] && spec->commands & SHAPES_SCAN &&
+		    !option_fits_line(spec, command))
+			return error_new(
+				ERROR_USAGE, "--%s needs a new scan; give it to %s", spec->name,
+				spec->commands & COMMAND_UPDATE ? "update, or to plumber shell"
+								: "plumber shell itself");
+	}
+	return check_given(command, given);
+}
+
+static struct plumber_error *refuse_command(const char *name)
+{
+	for (const struct command *const *each = commands; *each; each++)
+		if (strcmp(name, (*each)->name) == 0)
+			return error_new(ERROR_USAGE,
+					 "%s does not answer from a scan; run it outside the shell",
+					 name);
+	return error_new(ERROR_USAGE, "there is no command '%s'" SEE_HELP, name);
+}
+
+static struct plumber_error *parse_line(int argc, char **argv, const struct command *const *offered,
+					struct options *options)
+{
+	struct given given = { { 0 } };
+	struct plumber_error *error = take_options(argc, argv, options, &given);
+
+	take_command(argv + optind, (size_t)(argc - optind), offered, options);
+	if (error || options->help || options->version)
+		return error;
+	if (!options->command)
+		return refuse_command(options->operands[0] ?: argv[1]);
+	TRY(check_given_on_line(options->command, &given));
+	TRY(check_operands(options));
+	return check_together(options);
+}
+
+/* At the prompt, help is a command. */
+static struct plumber_error *refer_to_help(struct plumber_error *error,
+					   const struct command *command)
+{
+	const char *advice = error ? strstr(error->message, SEE_HELP) : NULL;
+
+	if (!advice)
+		return error;
+
+	struct plumber_error *reworded =
+		error_new(error->code, "%.*s; type help%s%s", (int)(advice - error->message),
+			  error->message, command ? " " : "", command ? command->name : "");
+	plumber_error_free(error);
+	return reworded;
+}
+
+struct plumber_error *options_parse_line(int argc, char **argv, const struct options *session,
+					 const struct command *const *offered,
+					 struct options *options)
+{
+	*options = *session;
+	options->command = NULL;
+	options->output = NULL;
+	memset(&options->selectors, 0, sizeof(options->selectors));
+
+	struct plumber_error *error = parse_line(argc, argv, offered, options);
+	return refer_to_help(error, options->command);
 }
 
 void options_free(struct options *options)

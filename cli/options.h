@@ -40,6 +40,9 @@ enum command_id {
 	COMMAND_PATTERN = 1 << 19,
 	COMMAND_GRAPH = 1 << 20,
 	COMMAND_SHELL = 1 << 21,
+	/* Only within the shell. */
+	COMMAND_NAME = 1 << 22,
+	COMMAND_UPDATE = 1 << 23,
 };
 
 /* One way of naming the processes of a service. */
@@ -140,9 +143,16 @@ extern const struct command *const commands[];
 
 /* Even when it fails, options->json says how to report that. */
 struct plumber_error *options_parse(int argc, char **argv, struct options *options);
+/* A line of the shell, which inherits what the `session` was given. `offered` ends with NULL. */
+struct plumber_error *options_parse_line(int argc, char **argv, const struct options *session,
+					 const struct command *const *offered,
+					 struct options *options);
 void options_free(struct options *options);
 /* For one command, or with NULL for plumber as a whole. */
 void options_print_help(FILE *out, const struct command *command);
+/* The same within the shell. */
+void options_print_line_help(FILE *out, const struct command *const *offered,
+			     const struct command *command);
 
 /* Text shows what the heap holds unless told not to. What travels further must be told to. */
 static inline bool options_show_contents(const struct options *options)

@@ -37,16 +37,23 @@ struct plumber_error *heap_adopt(struct heap *heap, const struct allocator *allo
 	return error;
 }
 
-static struct plumber_error *answer_for_go(struct heap *heap)
+struct plumber_error *heap_require_malloc(const struct heap *heap)
 {
-	if (heap->may_lack_malloc)
-		return warning_add(heap->warnings, "no_malloc", IMPACT_NONE, 0,
-				   "this Go program has no malloc that plumber knows, so no block "
-				   "was checked for leaks");
+	if (heap->walkers.count)
+		return NULL;
 	return error_new(ERROR_UNKNOWN_ALLOCATOR,
 			 "this Go program has an allocator of its own, and no malloc that plumber "
 			 "knows; `plumber memory` says where its memory is, and Go's heap profiler "
 			 "what holds it");
+}
+
+static struct plumber_error *answer_for_go(struct heap *heap)
+{
+	if (!heap->may_lack_malloc)
+		return heap_require_malloc(heap);
+	return warning_add(heap->warnings, "no_malloc", IMPACT_NONE, 0,
+			   "this Go program has no malloc that plumber knows, so no block "
+			   "was checked for leaks");
 }
 
 struct plumber_error *heap_detect(struct heap *heap)

@@ -39,6 +39,8 @@ struct heap {
 
 /* Finds the allocators, or refuses the target by name. */
 struct plumber_error *heap_detect(struct heap *heap);
+/* The refusal that may_lack_malloc has spared this heap, if it has. */
+struct plumber_error *heap_require_malloc(const struct heap *heap);
 /* The allocators in use, each once, or else the one that would be. NULL past the last. */
 const char *heap_allocator_name(const struct heap *heap, size_t index);
 /* For hold_options.should_run_on, with the heap as its context. */

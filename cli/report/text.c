@@ -48,6 +48,22 @@ void text_print_warnings(FILE *out, bool color, const warning_vec *warnings)
 	}
 }
 
+/* The shell gave the warnings in full when it scanned. */
+static void print_reminder(const struct job *job)
+{
+	const struct warning *first = NULL;
+	size_t count = 0;
+
+	vec_for_each(warning, &job->scan->warnings)
+		if (warning->impact != IMPACT_NONE && !count++)
+			first = warning;
+	if (!first)
+		return;
+	print_styled(job->out, job->color, RED, "INCOMPLETE: ");
+	fprintf(job->out, "this answer is from a partial scan (%s%s)\n", first->public.code,
+		count > 1 ? ", and more" : "");
+}
+
 void text_print_header(const struct job *job)
 {
 	const struct plumber_scan *scan = job->scan;
@@ -55,8 +71,10 @@ void text_print_header(const struct job *job)
 	const char *allocator;
 	FILE *out = job->out;
 
-	if (job->in_shell)
+	if (job->in_shell && !job->options->output) {
+		print_reminder(job);
 		return;
+	}
 	text_print_warnings(out, job->color, &scan->warnings);
 	fprintf(out, "%s %d, ", target->ops->hold ? "process" : "core of process", target->pid);
 	print_escaped(out, target->exe ?: "an unknown program");

@@ -3,7 +3,7 @@
 
 #include "cli/job.h"
 
-/* The warnings, the target and the pause, with which every report starts outside the shell. */
+/* The warnings, the target and the pause. In the shell, only whether the scan is incomplete. */
 void text_print_header(const struct job *job);
 void text_print_banner(const struct job *job, const char *banner);
 void text_print_warnings(FILE *out, bool color, const warning_vec *warnings);

@@ -150,6 +150,7 @@ static bool rule_matches(const struct suppression *rule, const struct group *gro
 void suppressions_apply(struct suppressions *suppressions, struct plumber_scan *scan)
 {
 	vec_for_each(group, &scan->groups->list) {
+		group->suppressed = false;
 		vec_for_each(rule, &suppressions->rules)
 			if (rule_matches(rule, group, catalog_type(scan->catalog, group->type)))
 				rule->used = group->suppressed = true;

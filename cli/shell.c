@@ -1,0 +1,172 @@
+/* plumber shell */
+#include "cli/shell/shell.h"
+
+#include <signal.h>
+
+#include "cli/report/text.h"
+#include "cli/shell/editor.h"
+#include "cli/shell/interrupt.h"
+#include "cli/shell/script.h"
+
+const struct command *shell_find_command(const struct shell *shell, const char *name)
+{
+	for (const struct command *const *each = shell->offered.items; *each; each++)
+		if (strcmp(name, (*each)->name) == 0)
+			return *each;
+	return NULL;
+}
+
+static struct plumber_error *help(struct job *job, enum exit_status *status)
+{
+	const struct shell *shell = shell_of(job);
+	const char *name = job->options->operands[0];
+	const struct command *command = name ? shell_find_command(shell, name) : NULL;
+
+	if (name && !command)
+		return error_new(ERROR_USAGE, "the shell has no command '%s'; type help", name);
+	options_print_line_help(job->out, shell->offered.items, command);
+	return NULL;
+}
+
+static struct plumber_error *quit(struct job *job, enum exit_status *status)
+{
+	shell_of(job)->finished = true;
+	return NULL;
+}
+
+static const struct command help_command = {
+	.name = "help",
+	.operands = "[COMMAND]",
+	.most_operands = 1,
+	.summary = "list the commands, or the options of one",
+	.answer = help,
+};
+
+static const struct command quit_command = {
+	.name = "quit",
+	.summary = "leave the shell, as Ctrl-D does",
+	.answer = quit,
+};
+
+static const struct command exit_command = {
+	.name = "exit",
+	.summary = "leave it likewise",
+	.answer = quit,
+};
+
+static struct plumber_error *gather_commands(struct shell *shell)
+{
+	static const struct command *const own[] = {
+		&name_command, &unname_command, &update_command,
+		&help_command, &quit_command,	&exit_command,
+		NULL,
+	};
+
+	for (const struct command *const *each = commands; *each; each++)
+		if ((*each)->answer)
+			TRY(vec_push(&shell->offered, *each));
+	for (size_t i = 0; i < ARRAY_SIZE(own); i++)
+		TRY(vec_push(&shell->offered, own[i]));
+	return NULL;
+}
+
+static void greet(const struct shell *shell)
+{
+	struct job job = shell->job;
+
+	job.in_shell = false;
+	job.out = stderr;
+	job.color = job_wants_color(job.options, stderr);
+	if (shell->interactive) {
+		text_print_header(&job);
+		fputs("Type help for the commands, and Ctrl-D to leave.\n", stderr);
+	} else if (!job.options->json) {
+		text_print_warnings(stderr, job.color, &job.scan->warnings);
+	}
+}
+
+static bool goes_on(const struct shell *shell)
+{
+	return !shell->finished && !shell->output_lost;
+}
+
+static struct plumber_error *converse(struct shell *shell)
+{
+	CLEANUP(editor_freep) struct editor *editor = NULL;
+
+	TRY(editor_new(shell, &editor));
+	interrupt_catch();
+	for (const char *line; goes_on(shell) && (line = editor_read(editor));) {
+		shell_answer(shell, line, 0);
+		if (interrupted())
+			fputs("\ninterrupted\n", stderr);
+		interrupt_forget();
+	}
+	return NULL;
+}
+
+static enum exit_status worse(enum exit_status a, enum exit_status b)
+{
+	static const int gravity[] = {
+		[EXIT_CLEAN] = 0, [EXIT_FOUND] = 1, [EXIT_INCOMPLETE] = 2, [EXIT_NO_RESULT] = 3
+	};
+
+	return gravity[a] > gravity[b] ? a : b;
+}
+
+static enum exit_status follow_script(struct shell *shell)
+{
+	struct script script = { .in = stdin };
+	enum exit_status status = EXIT_CLEAN;
+
+	while (goes_on(shell) && !script.ended) {
+		struct plumber_error *error = script_read(&script);
+
+		status = worse(status, error ? shell_refuse(shell, error, script.number)
+					     : shell_answer(shell, script.line, script.number));
+	}
+	return status;
+}
+
+static void shell_close(struct shell *shell)
+{
+	notes_free(&shell->notes);
+	vec_free(&shell->offered);
+	job_close(&shell->job);
+	job_close(&shell->output);
+}
+
+static struct plumber_error *run(const struct options *options, enum exit_status *status)
+{
+	/* Any line may ask for contents, so the session's file is a private one. */
+	struct options for_output = *options;
+	CLEANUP(shell_close)
+	struct shell shell = { .job = JOB_INIT(options),
+			       .options = options,
+			       .output = JOB_INIT(&for_output),
+			       .interactive = isatty(STDIN_FILENO) };
+
+	for_output.contents = CHOICE_ALWAYS;
+	notes_init(&shell.notes);
+	shell.job.in_shell = true;
+	shell.job.notebook = &shell.notes.notebook;
+	/* The reader of one line's -o may leave without ending the session. */
+	signal(SIGPIPE, SIG_IGN);
+
+	TRY(gather_commands(&shell));
+	TRY(job_open_output(&shell.output));
+	TRY(shell_scan(&shell.job));
+	greet(&shell);
+	if (shell.interactive)
+		TRY(converse(&shell));
+	*status = shell.interactive ? job_status(&shell.job) : follow_script(&shell);
+	/* Each answer was flushed, and its failure reported. */
+	return options->output && !shell.output_lost ? job_deliver(&shell.output) : NULL;
+}
+
+const struct command shell_command = {
+	.name = "shell",
+	.id = COMMAND_SHELL,
+	.summary = "scan once, then answer commands from a prompt or a pipe",
+	.run = run,
+};

@@ -1,0 +1,107 @@
+/* From a line to its answer. */
+#include <errno.h>
+
+#include "attach/base/escape.h"
+#include "cli/report/json.h"
+#include "cli/shell/interrupt.h"
+#include "cli/shell/shell.h"
+#include "cli/shell/words.h"
+
+static enum exit_status report_failure(struct shell *shell, struct plumber_error *error,
+				       size_t number, bool json)
+{
+	FILE *out = shell->output.out;
+
+	fputs("plumber: ", stderr);
+	if (number)
+		fprintf(stderr, "line %zu: ", number);
+	print_escaped(stderr, plumber_error_message(error));
+	fputc('\n', stderr);
+	if (json && !shell->output_lost) {
+		json_print_error(out, error);
+		shell->output_lost = fflush(out) != 0 && errno != EINTR;
+	}
+	plumber_error_free(error);
+	return EXIT_NO_RESULT;
+}
+
+enum exit_status shell_refuse(struct shell *shell, struct plumber_error *error, size_t number)
+{
+	return report_failure(shell, error, number, shell->options->json);
+}
+
+static struct plumber_error *respond(struct shell *shell, enum exit_status *status)
+{
+	struct job *job = &shell->job;
+	const struct options *options = job->options;
+
+	if (options->help)
+		options_print_line_help(job->out, shell->offered.items, options->command);
+	else if (options->version)
+		fputs("plumber " PLUMBER_VERSION "\n", job->out);
+	else
+		return options->command->answer(job, status);
+	return NULL;
+}
+
+static struct plumber_error *respond_through(struct shell *shell, const struct options *options,
+					     struct valve *valve, enum exit_status *status)
+{
+	struct job *job = &shell->job;
+
+	job->out = valve_open(valve);
+	if (!job->out)
+		return error_no_memory();
+	job->options = options;
+
+	struct plumber_error *error = respond(shell, status);
+	fclose(TAKE(job->out));
+	job->options = shell->options;
+	return error;
+}
+
+static struct plumber_error *deliver(struct shell *shell, const struct options *options,
+				     enum exit_status *status)
+{
+	CLEANUP(job_close) struct job own = JOB_INIT(options);
+	const bool to_file = options->output && options->command;
+
+	if (to_file) {
+		TRY(spare_input(options, options->core));
+		TRY(spare_input(options, options->exe));
+		TRY(job_open_output(&own));
+	}
+
+	const struct job *output = to_file ? &own : &shell->output;
+	struct valve valve = { .fd = fileno(output->out) };
+	shell->job.color = job_wants_color(options, output->out);
+
+	struct plumber_error *error = respond_through(shell, options, &valve, status);
+	shell->output_lost |= valve.errnum && !to_file;
+	if (interrupted() || valve.errnum == EPIPE) {
+		plumber_error_free(error);
+		*status = EXIT_NO_RESULT;
+		return NULL;
+	}
+	if (!error && valve.errnum)
+		return error_writing(output->options->output ?: "standard output", valve.errnum);
+	return error ?: to_file ? job_deliver(&own) : NULL;
+}
+
+enum exit_status shell_answer(struct shell *shell, const char *line, size_t number)
+{
+	CLEANUP(words_free) struct words words = { 0 };
+	CLEANUP(options_free) struct options options = { 0 };
+	enum exit_status status = EXIT_CLEAN;
+	struct plumber_error *error = words_split(line, &words);
+
+	if (error)
+		return shell_refuse(shell, error, number);
+	if (words_argc(&words) == 1)
+		return EXIT_CLEAN;
+
+	error = options_parse_line(words_argc(&words), words.list.items, shell->options,
+				   shell->offered.items, &options)
+			?: deliver(shell, &options, &status);
+	return error ? report_failure(shell, error, number, options.json) : status;
+}

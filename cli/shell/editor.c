@@ -1,0 +1,199 @@
+#include "cli/shell/editor.h"
+
+#include <errno.h>
+#include <histedit.h>
+#include <locale.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/signalfd.h>
+#include <wchar.h>
+
+#include "cli/shell/complete.h"
+#include "cli/shell/recall.h"
+
+struct editor {
+	struct shell *shell;
+	EditLine *line;
+	FILE *screen;
+	struct recall recall;
+
+	/* These come through a descriptor while a line is read, so none can slip between keys. */
+	sigset_t signals;
+	int signal_fd;
+	bool abandoned;
+};
+
+static struct editor *editor_of(EditLine *line)
+{
+	void *editor;
+
+	el_get(line, EL_CLIENTDATA, &editor);
+	return editor;
+}
+
+static const char *prompt(EditLine *line)
+{
+	return "(plumber) ";
+}
+
+/* libedit's own handlers would pass the signal on to the process group, and perhaps the target. */
+static void yield_to(struct editor *editor, int number)
+{
+	sigset_t one;
+
+	el_set(editor->line, EL_PREP_TERM, 0);
+	sigemptyset(&one);
+	sigaddset(&one, number);
+	raise(number);
+	sigprocmask(SIG_UNBLOCK, &one, NULL);
+	sigprocmask(SIG_BLOCK, &one, NULL);
+	el_set(editor->line, EL_PREP_TERM, 1);
+	fputc('\r', editor->screen);
+	el_set(editor->line, EL_REFRESH);
+}
+
+static void take_signal(struct editor *editor)
+{
+	struct signalfd_siginfo info;
+
+	if (read(editor->signal_fd, &info, sizeof(info)) != sizeof(info))
+		return;
+	if (info.ssi_signo == SIGINT)
+		editor->abandoned = true;
+	else if (info.ssi_signo == SIGWINCH)
+		el_resize(editor->line);
+	else
+		yield_to(editor, (int)info.ssi_signo);
+}
+
+static bool read_byte(struct editor *editor, char *byte)
+{
+	while (!editor->abandoned) {
+		struct pollfd sources[] = { { .fd = editor->signal_fd, .events = POLLIN },
+					    { .fd = STDIN_FILENO, .events = POLLIN } };
+
+		fflush(editor->screen);
+		if (TEMP_FAILURE_RETRY(poll(sources, ARRAY_SIZE(sources), -1)) < 0)
+			return false;
+		if (!sources[0].revents)
+			return read(STDIN_FILENO, byte, 1) == 1;
+		take_signal(editor);
+	}
+	return false;
+}
+
+static int read_key(EditLine *line, wchar_t *key)
+{
+	mbstate_t state = { 0 };
+
+	for (char byte; read_byte(editor_of(line), &byte);) {
+		const size_t length = mbrtowc(key, &byte, 1, &state);
+
+		if (length <= 1)
+			return 1;
+		if (length == (size_t)-1)
+			state = (mbstate_t){ 0 };
+	}
+	*key = L'\0';
+	return 0;
+}
+
+static unsigned char on_tab(EditLine *line, int key)
+{
+	struct editor *editor = editor_of(line);
+	const LineInfo *info = el_line(line);
+	AUTO_FREE char *typed = strndup(info->buffer, (size_t)(info->cursor - info->buffer));
+	CLEANUP(completions_free) struct completions found = { 0 };
+	int columns = 0;
+
+	if (!typed || !succeeded(completions_find(editor->shell, typed, &found)) ||
+	    !found.words.count)
+		return CC_ERROR;
+
+	AUTO_FREE char *agreed = completions_agreed(&found);
+	if (agreed && *agreed)
+		return el_insertstr(line, agreed) == 0 ? CC_REFRESH : CC_ERROR;
+	el_get(line, EL_GETTC, "co", &columns, NULL);
+	fputc('\n', editor->screen);
+	completions_print(editor->screen, &found, columns);
+	return CC_REDISPLAY;
+}
+
+static void configure(struct editor *editor)
+{
+	EditLine *line = editor->line;
+
+	el_set(line, EL_CLIENTDATA, editor);
+	el_set(line, EL_PROMPT, prompt);
+	el_set(line, EL_EDITOR, "emacs");
+	el_set(line, EL_HIST, history, editor->recall.lines);
+	el_set(line, EL_GETCFN, read_key);
+	el_set(line, EL_ADDFN, "complete", "Complete a word", on_tab);
+	el_set(line, EL_BIND, "^R", "em-inc-search-prev", NULL);
+	el_set(line, EL_BIND, "^W", "ed-delete-prev-word", NULL);
+	el_set(line, EL_BIND, "\\e[3~", "ed-delete-next-char", NULL);
+	el_source(line, NULL);
+	/* Last, because choosing vi's keys in ~/.editrc drops every binding. */
+	el_set(line, EL_BIND, "^I", "complete", NULL);
+}
+
+struct plumber_error *editor_new(struct shell *shell, struct editor **out)
+{
+	static const int signals[] = { SIGINT, SIGWINCH, SIGTSTP, SIGQUIT, SIGTERM, SIGHUP };
+	CLEANUP(editor_freep) struct editor *editor = calloc(1, sizeof(*editor));
+
+	if (!editor)
+		return error_no_memory();
+	editor->shell = shell;
+	editor->screen = isatty(STDOUT_FILENO) ? stdout : stderr;
+	sigemptyset(&editor->signals);
+	for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
+		sigaddset(&editor->signals, signals[i]);
+	editor->signal_fd = signalfd(-1, &editor->signals, SFD_CLOEXEC | SFD_NONBLOCK);
+	if (editor->signal_fd < 0)
+		return error_new(ERROR_SYSTEM, "cannot watch for signals: %m; check ulimit -n");
+
+	/* All that plumber prints is UTF-8. Another locale would have the static binary load code.
+	 */
+	setlocale(LC_CTYPE, "C.UTF-8");
+	TRY(recall_open(&editor->recall));
+	editor->line = el_init("plumber", stdin, editor->screen, stderr);
+	if (!editor->line)
+		return error_no_memory();
+	configure(editor);
+	*out = TAKE(editor);
+	return NULL;
+}
+
+void editor_freep(struct editor **editor)
+{
+	if (!*editor)
+		return;
+	if ((*editor)->line)
+		el_end((*editor)->line);
+	recall_close(&(*editor)->recall);
+	closep(&(*editor)->signal_fd);
+	free(*editor);
+}
+
+const char *editor_read(struct editor *editor)
+{
+	sigset_t before;
+	int length;
+
+	editor->abandoned = false;
+	sigprocmask(SIG_BLOCK, &editor->signals, &before);
+	el_resize(editor->line);
+	/* libedit would show the prompt first, and a Ctrl-D typed at once would be lost. */
+	el_set(editor->line, EL_PREP_TERM, 1);
+	const char *line = el_gets(editor->line, &length);
+	el_set(editor->line, EL_PREP_TERM, 0);
+	sigprocmask(SIG_SETMASK, &before, NULL);
+
+	if (line && !editor->abandoned)
+		recall_add(&editor->recall, line);
+	else
+		fputs(editor->abandoned ? "^C\n" : "\n", editor->screen);
+	fflush(editor->screen);
+	return editor->abandoned ? "" : line;
+}

@@ -1,0 +1,130 @@
+/* name and unname, in the shell */
+#include <ctype.h>
+#include <inttypes.h>
+
+#include "attach/base/escape.h"
+#include "cli/report/describe.h"
+#include "cli/report/json.h"
+#include "cli/report/text.h"
+#include "cli/shell/shell.h"
+
+#define LABEL_LENGTH_LIMIT 64
+
+/* It must not read as an option, as an offset or as what is usually meant for an address. */
+static bool is_label(const char *text)
+{
+	AUTO_FREE char *printable = escaped(text);
+
+	for (const unsigned char *at = (const unsigned char *)text; *at; at++)
+		if (*at < 0x80 && !isalnum(*at) && !strchr("_-.", *at))
+			return false;
+	return !strchr("0123456789-.", *text) && strlen(text) <= LABEL_LENGTH_LIMIT && printable &&
+	       strcmp(printable, text) == 0;
+}
+
+static struct plumber_error *text_print_label(struct job *job, const struct label *label)
+{
+	fprintf(job->out, "%s: ", label->text);
+	if (label->dead)
+		fprintf(job->out, "dead, was %" PRIu64 " bytes at %#" PRIx64 "; now ", label->size,
+			label->address);
+	TRY(text_print_address(job, label->address));
+	fputc('\n', job->out);
+	return NULL;
+}
+
+static json_t *json_label(struct job *job, const struct label *label)
+{
+	return json_pack("{so so so sb so}", "label", json_text(label->text), "address",
+			 json_address(label->address), "size", json_count(label->size), "dead",
+			 label->dead, "location", json_describe_address(job, label->address));
+}
+
+static struct plumber_error *print_labels(struct job *job, const struct label *labels, size_t count,
+					  enum exit_status *status)
+{
+	*status = job_status(job);
+	if (!job->options->json) {
+		text_print_header(job);
+		for (size_t i = 0; i < count; i++)
+			TRY(text_print_label(job, &labels[i]));
+		return NULL;
+	}
+
+	struct json_stream stream = json_begin_report(job, "plumber.name/1");
+	stream_begin_array(&stream, "labels");
+	for (size_t i = 0; i < count; i++)
+		stream_item(&stream, json_label(job, &labels[i]));
+	stream_end_array(&stream);
+	return stream_end(&stream);
+}
+
+static struct plumber_error *list(struct job *job, enum exit_status *status)
+{
+	const struct notes *notes = &shell_of(job)->notes;
+
+	TRY(print_labels(job, notes->labels.items, notes->labels.count, status));
+	if (!notes->labels.count && !job->options->json)
+		fputs("no block has a label; name ADDR LABEL gives it one\n", job->out);
+	return NULL;
+}
+
+static struct plumber_error *name(struct job *job, enum exit_status *status)
+{
+	struct notes *notes = &shell_of(job)->notes;
+	char **operands = job->options->operands;
+	struct address_operand operand;
+	struct block block;
+
+	if (!operands[0])
+		return list(job, status);
+
+	const char *text = operands[1];
+	if (!text)
+		return error_new(ERROR_USAGE, "name needs a LABEL after its ADDR; type help name");
+	if (!is_label(text))
+		return error_new(ERROR_USAGE,
+				 "'%s' will not do as a label; start with a letter, and use up to "
+				 "%d bytes of letters, digits, _, - and .",
+				 text, LABEL_LENGTH_LIMIT);
+	TRY(job_parse_address(job, operands[0], &operand));
+	if (!operand_block(job->scan, &operand, &block))
+		return error_new(ERROR_USAGE,
+				 "'%s' %s no block, and only a block can have a label; "
+				 "why says what is there",
+				 operand.text,
+				 operand_is_variable(&operand) ? "points to" : "is in");
+	TRY(notes_label(notes, job->scan, &block, text));
+	return print_labels(job, notes_find(notes, text, strlen(text)), 1, status);
+}
+
+static struct plumber_error *unname(struct job *job, enum exit_status *status)
+{
+	struct notes *notes = &shell_of(job)->notes;
+	const char *text = job->options->operands[0];
+	struct label *label = notes_find(notes, text, strlen(text));
+
+	if (!label)
+		return error_new(ERROR_USAGE, "there is no label '%s'; name lists them", text);
+	notes_remove(notes, label);
+	return print_labels(job, NULL, 0, status);
+}
+
+const struct command name_command = {
+	.name = "name",
+	.id = COMMAND_NAME,
+	.operands = "[ADDR LABEL]",
+	.most_operands = 2,
+	.summary = "label a block, or list the labels",
+	.answer = name,
+};
+
+const struct command unname_command = {
+	.name = "unname",
+	.id = COMMAND_NAME,
+	.operands = "LABEL",
+	.least_operands = 1,
+	.most_operands = 1,
+	.summary = "remove a label",
+	.answer = unname,
+};

@@ -1,0 +1,28 @@
+/* One scan, and the lines that ask about it. */
+#pragma once
+
+#include "cli/shell/notes.h"
+
+struct shell {
+	struct job job; /* first, for shell_of(). Its options and output are those of each line */
+	const struct options *options;
+	struct job output;		     /* only that of the session */
+	VEC(const struct command *) offered; /* with a NULL after the last */
+	struct notes notes;
+	bool interactive, finished, output_lost;
+};
+
+extern const struct command name_command, unname_command, update_command;
+
+static inline struct shell *shell_of(struct job *job)
+{
+	return (struct shell *)job;
+}
+
+/* A scan that will do for every command. Neither Ctrl-C nor Ctrl-Z lengthens its pause. */
+struct plumber_error *shell_scan(struct job *job);
+/* Runs a line, and reports its failure. `number` is its place in a script, or else 0. */
+enum exit_status shell_answer(struct shell *shell, const char *line, size_t number);
+/* Reports a line that is not to be run, and frees the error. */
+enum exit_status shell_refuse(struct shell *shell, struct plumber_error *error, size_t number);
+const struct command *shell_find_command(const struct shell *shell, const char *name);

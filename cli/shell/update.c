@@ -1,0 +1,190 @@
+/* The shell's scans: the first, and those of update. */
+#include <inttypes.h>
+#include <signal.h>
+
+#include "attach/base/units.h"
+#include "attach/live/process.h"
+#include "attach/symbols.h"
+#include "cli/report/json.h"
+#include "cli/report/text.h"
+#include "cli/report/words.h"
+#include "cli/shell/interrupt.h"
+#include "cli/shell/shell.h"
+
+#define OLD_SCAN_STAYS "the scan before is still in use"
+
+struct update {
+	bool scanned;
+	struct turnover turnover;
+	struct plumber_total before[PLUMBER_REACHED + 1];
+};
+
+static struct plumber_error *unless_interrupted(void *context, enum scan_moment moment)
+{
+	return interrupted() ? error_new(ERROR_USAGE, "the scan was interrupted") : NULL;
+}
+
+struct plumber_error *shell_scan(struct job *job)
+{
+	struct scan_options options = job->options->scan;
+	sigset_t stops, before;
+
+	options.locate_damage = options.account_only = true;
+	options.on_moment = unless_interrupted;
+	TRY(job_open_target(job));
+
+	/* If plumber were suspended now, the target would wait out all of --max-pause. */
+	sigemptyset(&stops);
+	if (job->target->ops->hold) {
+		sigaddset(&stops, SIGTSTP);
+		sigaddset(&stops, SIGTTOU);
+	}
+	pthread_sigmask(SIG_BLOCK, &stops, &before);
+	struct plumber_error *error = job_scan(job, options);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+
+	/* The way to a process's files closes when it exits, and the session may outlast it. */
+	if (!error)
+		symbols_session(job->target);
+	return error;
+}
+
+/* The old target holds on to one address space, so neither an exec nor a reused pid fools it. */
+static struct plumber_error *reopen(const struct job *old, struct job *new)
+{
+	struct plumber_error *error = plumber_target_open_pid(old->target->pid, &new->target);
+
+	if (process_alive(process_of(old->target)))
+		return error;
+	plumber_error_free(error);
+	return error_new(ERROR_TARGET_EXITED, "process %d has exited or started another program",
+			 old->target->pid);
+}
+
+static struct plumber_error *scan_again(struct job *job, struct update *update)
+{
+	struct options options = *job->options;
+	CLEANUP(job_close) struct job new = JOB_INIT(&options);
+	const uint64_t limit = options.scan.public.max_memory, taken = job->scan->budget.used;
+
+	/* Until the new scan has succeeded, both are in memory. */
+	if (limit)
+		options.scan.public.max_memory = limit > taken ? limit - taken : 1;
+	TRY(reopen(job, &new));
+	TRY(shell_scan(&new));
+	TRY(unless_interrupted(NULL, SCAN_RELEASED));
+	TRY(notes_carry_over(&shell_of(job)->notes, job->scan, new.scan, &update->turnover));
+	if (limit)
+		new.scan->budget.limit = new.scan->options.public.max_memory = limit;
+
+	/* The swap leaves the old ones to be closed. */
+	const struct job old = *job;
+	job->target = new.target;
+	job->scan = new.scan;
+	job->traces = NULL;
+	new.target = old.target;
+	new.scan = old.scan;
+	new.traces = old.traces;
+
+	/* It is done, and so must be told. */
+	interrupt_forget();
+	update->scanned = true;
+	return NULL;
+}
+
+static struct plumber_error *reassure(const struct job *job, struct plumber_error *error)
+{
+	if (!error)
+		return NULL;
+
+	struct plumber_error *longer =
+		error->code == ERROR_MAX_MEMORY
+			? error_new(error->code, "%s; " OLD_SCAN_STAYS ", and its %s count too",
+				    error->message, size_text(job->scan->budget.used).text)
+			: error_new(error->code, "%s; " OLD_SCAN_STAYS, error->message);
+	plumber_error_free(error);
+	return longer;
+}
+
+static void print_total(FILE *out, struct plumber_total total, const char *what)
+{
+	fprintf(out, "%" PRIu64 " bytes in %" PRIu64 " blocks %s", total.bytes, total.blocks, what);
+}
+
+static void text_print_update(struct job *job, const struct update *update)
+{
+	struct job in_full = *job;
+	FILE *out = job->out;
+
+	in_full.in_shell = !update->scanned;
+	text_print_header(&in_full);
+	if (!update->scanned) {
+		fputs("a core does not change, so there is nothing to update\n", out);
+		return;
+	}
+	print_total(out, update->turnover.new_blocks, "new\n");
+	print_total(out, update->turnover.dead_blocks, "dead\n");
+	for (enum plumber_state state = PLUMBER_FREE; state <= PLUMBER_REACHED; state++) {
+		const struct plumber_total now = job->scan->totals[state];
+
+		print_total(out, now, state_word(state));
+		fprintf(out, " (%+" PRId64 " bytes)\n",
+			(int64_t)(now.bytes - update->before[state].bytes));
+	}
+	vec_for_each(label, &shell_of(job)->notes.labels)
+		if (label->just_died)
+			fprintf(out, "%s is dead\n", label->text);
+}
+
+static json_t *json_totals(const struct plumber_total *totals)
+{
+	json_t *object = json_object();
+
+	for (size_t state = 0; state <= PLUMBER_REACHED; state++)
+		object = json_with(object, json_state_names[state], json_total(totals[state]));
+	return object;
+}
+
+static struct plumber_error *json_print_update(struct job *job, const struct update *update)
+{
+	struct json_stream stream = json_begin_report(job, "plumber.update/1");
+
+	stream_field(&stream, "updated", json_boolean(update->scanned));
+	stream_field(&stream, "new", json_total(update->turnover.new_blocks));
+	stream_field(&stream, "dead", json_total(update->turnover.dead_blocks));
+	stream_field(&stream, "summary_before", json_totals(update->before));
+	stream_field(&stream, "summary", json_totals(job->scan->totals));
+	stream_begin_array(&stream, "dead_labels");
+	vec_for_each(label, &shell_of(job)->notes.labels)
+		if (label->just_died)
+			stream_item(&stream, json_text(label->text));
+	stream_end_array(&stream);
+	return stream_end(&stream);
+}
+
+static void update_free(struct update *update)
+{
+	turnover_free(&update->turnover);
+}
+
+static struct plumber_error *answer(struct job *job, enum exit_status *status)
+{
+	CLEANUP(update_free) struct update update = { 0 };
+
+	memcpy(update.before, job->scan->totals, sizeof(update.before));
+	if (job->target->ops->hold)
+		TRY(reassure(job, scan_again(job, &update)));
+	if (job->options->json)
+		TRY(json_print_update(job, &update));
+	else
+		text_print_update(job, &update);
+	*status = job_status(job);
+	return NULL;
+}
+
+const struct command update_command = {
+	.name = "update",
+	.id = COMMAND_UPDATE,
+	.summary = "scan again, keep the labels, and mark blocks new or dead",
+	.answer = answer,
+};
