@@ -1,5 +1,6 @@
 """`plumber sample` with nobody watching: its statuses, its lock, its loop and its children."""
 
+import contextlib
 import copy
 import fcntl
 import json
@@ -208,7 +209,8 @@ class Children(sampling.TestCase):
                                  preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
             scans = children(sampler.pid) if holding.await_hold(target.pid, sampler) else []
             for scan in scans:
-                os.kill(scan, signal.SIGSTOP)
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(scan, signal.SIGSTOP)
                 time.sleep(0.05)
                 if holding.states(target.pid) == {"t"}:
                     return sampler
