@@ -7,6 +7,7 @@
  *     is_busy, survey                         held
  *     begin_region, walk..., end_region       held; for each region, in address order
  *     finish, list_arenas                     released: what it reads must decide nothing
+ *     describe                                at any time after that, or never
  *
  * What it finds wrong with the heap is a warning or damage. An error ends the scan.
  */
@@ -40,6 +41,8 @@ struct allocator {
 	struct plumber_error *(*finish)(void *state);
 	/* Fills an empty list with its arenas, from what it has already read. */
 	struct plumber_error *(*list_arenas)(const void *state, heap_arena_vec *arenas);
+	/* Fills in empty facts, unless it is dormant. `cached` may be in any order. */
+	struct plumber_error *(*describe)(const void *state, struct allocator_facts *facts);
 	void (*free)(void *state);
 };
 

@@ -5,7 +5,10 @@
 
 struct heap_arena {
 	const char *allocator, *trim_call; /* as in struct allocator */
+	uint8_t walker;
 	uint64_t address;
+	uint64_t
+		size; /* by the allocator's own count; 0 if its regions and `spare` are all of it */
 	range_vec spare;      /* free memory that is not cut into blocks; sorted */
 	range_vec returnable; /* the pages that trimming would drop, resident or not; sorted */
 };

@@ -91,6 +91,17 @@ const char *heap_allocator_name(const struct heap *heap, size_t index)
 						      : NULL;
 }
 
+/* A libc that another allocator has displaced has an arena only in name. */
+bool heap_walker_counts(const struct heap *heap, const struct walker *walker)
+{
+	return !walker->allocator->is_dormant(walker->state) || heap->walkers.count == 1;
+}
+
+const char *heap_walker_name(const struct walker *walker)
+{
+	return walker->allocator->name;
+}
+
 bool heap_thread_busy(const void *context, const struct thread *thread, unsigned round)
 {
 	struct heap *heap = (struct heap *)context;
@@ -248,6 +259,7 @@ static struct plumber_error *gather_arenas(struct heap *heap, const struct walke
 						: NO_ARENA;
 	vec_for_each(arena, &own) {
 		arena->allocator = walker->allocator->name;
+		arena->walker = (uint8_t)(walker - heap->walkers.items);
 		arena->trim_call = walker->allocator->trim_call;
 		if (!arena->trim_call)
 			vec_free(&arena->returnable);
@@ -260,11 +272,11 @@ static struct plumber_error *gather_arenas(struct heap *heap, const struct walke
 struct plumber_error *heap_finish(struct heap *heap, struct saved_memory saved)
 {
 	heap->saved = saved;
+	vec_sort(&heap->mmapped, compare_keys);
 	TRY(cells_index(&heap->cells, heap->budget));
 	vec_for_each(walker, &heap->walkers) {
 		TRY(walker->allocator->finish(walker->state));
-		/* A libc that another allocator has displaced has an arena only in name. */
-		if (!walker->allocator->is_dormant(walker->state) || heap->walkers.count == 1)
+		if (heap_walker_counts(heap, walker))
 			TRY(gather_arenas(heap, walker));
 	}
 	if (!heap->damage.count)
@@ -288,6 +300,7 @@ void heap_free(struct heap *heap)
 	cells_free(&heap->cells);
 	vec_free(&heap->owned);
 	vec_free(&heap->lodged);
+	vec_free(&heap->mmapped);
 	arenas_free(&heap->arenas);
 	vec_free(&heap->damage);
 }

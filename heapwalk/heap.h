@@ -6,6 +6,7 @@
 #include "heapwalk/arenas.h"
 #include "heapwalk/cells.h"
 #include "heapwalk/damage.h"
+#include "heapwalk/facts.h"
 #include "heapwalk/window.h"
 
 #define WALKER_LIMIT 16
@@ -29,6 +30,8 @@ struct heap {
 	struct cells cells;
 	range_vec owned;  /* the allocator's memory and its bookkeeping, none of which is a root */
 	range_vec lodged; /* more of that, which may lie in a block of another allocator's */
+	range_vec
+		mmapped; /* the mappings that were made for one block each; sorted at the finish */
 	heap_arena_vec arenas;
 	damage_vec damage;
 	struct recent_page *recent_pages;
@@ -43,6 +46,9 @@ struct plumber_error *heap_detect(struct heap *heap);
 struct plumber_error *heap_require_malloc(const struct heap *heap);
 /* The allocators in use, each once, or else the one that would be. NULL past the last. */
 const char *heap_allocator_name(const struct heap *heap, size_t index);
+/* Whether it is in use, or is the only one. */
+bool heap_walker_counts(const struct heap *heap, const struct walker *walker);
+const char *heap_walker_name(const struct walker *walker);
 /* For hold_options.should_run_on, with the heap as its context. */
 bool heap_thread_busy(const void *heap, const struct thread *thread, unsigned round);
 struct plumber_error *heap_survey(struct heap *heap, const stack_vec *stacks);
@@ -58,6 +64,9 @@ struct plumber_error *heap_walk(struct heap *heap, size_t region, const struct w
 struct plumber_error *heap_end_walk(struct heap *heap);
 /* `saved` has the pointers that the walk passed over, and need last no longer than the call. */
 struct plumber_error *heap_finish(struct heap *heap, struct saved_memory saved);
+/* Fills in empty facts, which are to be freed even on failure. `cached` is sorted, and all free. */
+struct plumber_error *heap_describe(const struct heap *heap, size_t walker,
+				    struct allocator_facts *facts);
 /* The bytes in foreign and unsure cells. */
 uint64_t heap_bytes_in_doubt(const struct heap *heap);
 void heap_free(struct heap *heap);

@@ -126,5 +126,6 @@ const struct allocator glibc_allocator = {
 	.end_region = walk_end,
 	.finish = finish,
 	.list_arenas = trim_list_arenas,
+	.describe = glibc_describe,
 	.free = glibc_free,
 };

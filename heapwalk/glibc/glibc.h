@@ -27,7 +27,9 @@ struct tuning {
 	uint64_t mmapped_count, mmapped_bytes;
 	uint64_t sbrk_base;
 	uint64_t tcache_limit; /* blocks a bin */
-	bool has_tcache, racy;
+	bool has_tcache;
+	const struct tuning_layout *layout;
+	uint8_t bytes[TUNING_SIZE_LIMIT];
 };
 
 /* A free chunk, or the head of a bin, which is linked as if it were one. */
@@ -139,6 +141,9 @@ struct plumber_error *bins_verify(struct glibc *glibc);
 
 /* trim.c */
 struct plumber_error *trim_list_arenas(const void *state, heap_arena_vec *arenas);
+
+/* facts.c */
+struct plumber_error *glibc_describe(const void *state, struct allocator_facts *facts);
 
 /* walk.c */
 void walk_begin(void *state, const struct region *region);

@@ -10,12 +10,12 @@ const struct arena_layout arena_layouts[] = {
 };
 
 const struct tuning_layout tuning_layouts[] = {
-	/* n_mmaps, mmapped_mem, sbrk_base, racy */
-	{ 60, 80, 96, false },	/* 2.35 to 2.42 */
-	{ 68, 88, 104, false }, /* from 2.43 */
-	{ 40, 56, 72, false },	/* 2.24 to 2.34 */
-	{ 40, 56, 80, true },	/* 2.15 to 2.23 */
-	{ 40, 64, 88, true },	/* to 2.14, which has the page size after the ints */
+	/* huge_pages, n_mmaps, mmapped_mem, sbrk_base, racy, after_fastbins */
+	{ 40, 60, 80, 96, false, false }, /* 2.35 to 2.42 */
+	{ 48, 68, 88, 104, false, true }, /* from 2.43 */
+	{ 0, 40, 56, 72, false, false },  /* 2.24 to 2.34 */
+	{ 0, 40, 56, 80, true, false },	  /* 2.15 to 2.23 */
+	{ 0, 40, 64, 88, true, false },	  /* to 2.14, which has the page size after the ints */
 	{ 0 },
 };
 

@@ -73,15 +73,26 @@ static inline bool may_be_other_arena(uint64_t address)
 
 /* struct malloc_par. Each field named here heads a fixed run of others. */
 struct tuning_layout {
+	uint16_t huge_pages;  /* thp_pagesize, then hp_pagesize; 0 if it has neither */
 	uint16_t n_mmaps;     /* then n_mmaps_max, max_n_mmaps, no_dyn_threshold: all ints */
 	uint16_t mmapped_mem; /* then max_mmapped_mem */
 	uint16_t sbrk_base;   /* then, with a tcache: tcache_bins, tcache_max_bytes, tcache_count */
 	bool racy; /* until 2.19, threads update the totals with no lock, and can spoil them */
+	bool after_fastbins; /* it came with the arena that has none */
 };
 
+#define TUNING_TRIM_THRESHOLD 0
 #define TUNING_TOP_PAD 8
+#define TUNING_MMAP_THRESHOLD 16
 #define TUNING_ARENA_TEST 24
+#define TUNING_ARENA_MAX 32
 #define TUNING_SIZE_LIMIT 136
+
+/* From sbrk_base. */
+#define TCACHE_BINS 8
+#define TCACHE_MAX_BYTES 16
+#define TCACHE_COUNT 24
+#define TCACHE_UNSORTED_LIMIT 32
 
 /* struct tcache_perthread_struct: counters, then list heads. */
 struct tcache_layout {

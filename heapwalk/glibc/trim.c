@@ -47,7 +47,7 @@ static struct plumber_error *trim_run(const struct glibc *glibc, const struct re
 	}
 	if (!arena->spare.count || run.end != arena->spare.items[0].start)
 		return drop_inside(arena, run);
-	return region->tag == REGION_MAIN_ARENA
+	return region->tag == REGION_MAIN_ARENA && glibc->arenas.items->contiguous
 		       ? lower_break(glibc, arena, run.start - CHUNK_HEADER)
 		       : NULL;
 }
@@ -115,7 +115,8 @@ struct plumber_error *trim_list_arenas(const void *state, heap_arena_vec *arenas
 	const struct glibc *glibc = state;
 
 	vec_for_each(arena, &glibc->arenas) {
-		TRY(vec_push(arenas, (struct heap_arena){ .address = arena->address }));
+		TRY(vec_push(arenas, (struct heap_arena){ .address = arena->address,
+							  .size = arena->system_mem }));
 		TRY(ranges_add(&vec_last(arenas)->spare, spare_of(glibc, arena)));
 	}
 	vec_for_each(region, &glibc->heap->cells.regions)

@@ -21,6 +21,8 @@ static bool keeps_invariants(const uint8_t *bytes, const struct tuning_layout *l
 	/* A thread may be between updating the count and the size. */
 	const bool plausible = (size | peak) < ADDRESS_LIMIT && count <= size / PAGE + 64;
 
+	if (layout->huge_pages && load_u64(bytes + layout->huge_pages + WORD) % MIB)
+		return false;
 	return fixed_threshold <= 1 && (size | peak) % CHUNK_ALIGNMENT == 0 &&
 	       (plausible || layout->racy) &&
 	       load_u64(bytes + TUNING_ARENA_TEST) - 1 < UINT32_MAX &&
@@ -58,33 +60,37 @@ static int score(const struct glibc *glibc, const struct arena *main, const uint
 {
 	/* To change either of the last two settings is to fix the mmap threshold. */
 	const bool fixed_threshold = load_u32(bytes + layout->n_mmaps + 12);
+	/* Layouts that end alike fit the same totals, and would show one setting as another. */
+	const bool out_of_era = layout->after_fastbins != !glibc->layout->fastbins;
 
 	return 3 * starts_main_heap(glibc, main, load_u64(bytes + layout->sbrk_base)) +
 	       totals_agree(bytes, layout) + fixed_threshold +
 	       2 * (load_u64(bytes + TUNING_ARENA_TEST) == DEFAULT_ARENA_TEST) +
 	       (load_u64(bytes + TUNING_TOP_PAD) == DEFAULT_TOP_PAD) +
-	       2 * (load_u32(bytes + layout->n_mmaps + 4) == DEFAULT_MMAP_MAX);
+	       2 * (load_u32(bytes + layout->n_mmaps + 4) == DEFAULT_MMAP_MAX) - 2 * out_of_era;
 }
 
 static struct tuning decode(const uint8_t *bytes, uint64_t address,
 			    const struct tuning_layout *layout)
 {
 	const uint8_t *sbrk_base = bytes + layout->sbrk_base;
-	const uint64_t tcache_bins = load_u64(sbrk_base + WORD);
-	const uint64_t tcache_bytes = load_u64(sbrk_base + 2 * WORD);
-	const uint64_t tcache_limit = load_u64(sbrk_base + 3 * WORD);
-
-	return (struct tuning){
+	const uint64_t tcache_bins = load_u64(sbrk_base + TCACHE_BINS);
+	const uint64_t tcache_bytes = load_u64(sbrk_base + TCACHE_MAX_BYTES);
+	const uint64_t tcache_limit = load_u64(sbrk_base + TCACHE_COUNT);
+	struct tuning tuning = {
 		.range = { address, address + layout->sbrk_base + WORD },
 		.mmapped_count = load_u32(bytes + layout->n_mmaps),
 		.mmapped_bytes = load_u64(bytes + layout->mmapped_mem),
 		.sbrk_base = load_u64(sbrk_base),
 		.tcache_limit = tcache_limit,
-		.racy = layout->racy,
+		.layout = layout,
 		/* The racy layouts are older than the tcache. */
 		.has_tcache = !layout->racy && tcache_bins - 1 < UINT8_MAX && tcache_bytes < GIB &&
 			      tcache_limit <= UINT16_MAX,
 	};
+
+	memcpy(tuning.bytes, bytes, sizeof(tuning.bytes));
+	return tuning;
 }
 
 /* Returns the best score, if that beats `best`. */

@@ -137,6 +137,7 @@ static struct plumber_error *try_mmapped(struct hunt *hunt, uint64_t base,
 	hunt->mmapped_count++;
 	hunt->mmapped_bytes += size;
 	hunt->saw_short_size |= chunk_end != *end;
+	TRY(vec_push(&hunt->glibc->heap->mmapped, (struct range){ base, *end }));
 	return vec_push(&hunt->glibc->heap->cells.regions,
 			(struct region){
 				.range = { chunk + CHUNK_HEADER, min_u64(chunk_end + WORD, *end) },
@@ -165,6 +166,10 @@ static struct plumber_error *add_stretch(struct hunt *hunt, uint64_t start, stru
 		return NULL;
 	*end = chain.last + tag_size(last.tag);
 	hunt->scattered_bytes += *end - start;
+	if (chain.last == hunt->main->top) {
+		TRY(vec_push(&hunt->glibc->tops, (struct range){ chain.last, *end }));
+		vec_sort(&hunt->glibc->tops, compare_keys);
+	}
 	return add_chunk_region(hunt->glibc, chain.first, chain.last, REGION_MAIN_ARENA);
 }
 
@@ -331,7 +336,7 @@ struct plumber_error *unlisted_survey(struct glibc *glibc)
 	 * Any of those found may be a mere likeness, in memory that is really a root. But where
 	 * threads may have spoilt the totals, those prove nothing, and only the strays are doubted.
 	 */
-	const bool spoilt = glibc->tuning.racy && glibc->arenas.count > 1;
+	const bool spoilt = glibc->tuning.layout->racy && glibc->arenas.count > 1;
 	struct cells *cells = &glibc->heap->cells;
 	for (size_t i = spoilt ? hunt.first_stray : 0; i < cells->regions.count; i++)
 		if (cells->regions.items[i].tag == REGION_MMAPPED)

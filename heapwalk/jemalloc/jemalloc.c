@@ -218,5 +218,6 @@ const struct allocator jemalloc_allocator = {
 	.end_region = slabs_end_region,
 	.finish = finish,
 	.list_arenas = list_arenas,
+	.describe = jemalloc_describe,
 	.free = jemalloc_free,
 };

@@ -112,6 +112,10 @@ bool jemalloc_choose_layout(struct jemalloc *jemalloc, const run_vec *runs);
 struct plumber_error *jemalloc_survey_extents(struct jemalloc *jemalloc, const run_vec *runs);
 struct plumber_error *jemalloc_settle(void *state, const struct slots *slots);
 
+/* facts.c */
+
+struct plumber_error *jemalloc_describe(const void *state, struct allocator_facts *facts);
+
 /* caches.c */
 
 struct plumber_error *jemalloc_survey_caches(struct jemalloc *jemalloc, const stack_vec *stacks);

@@ -149,6 +149,18 @@ static struct plumber_error *list_arenas(const void *state, heap_arena_vec *aren
 	return slabs_list_spare(&mi->slabs, arenas);
 }
 
+/* Its options are in a table that only symbols would find. Its records show how it was built. */
+static struct plumber_error *describe(const void *state, struct allocator_facts *facts)
+{
+	const struct layout *layout = ((const struct mimalloc *)state)->layout;
+
+	TRY(facts_add(facts, "major_version", SETTING_COUNT, layout->version));
+	TRY(facts_add(facts, "slice_size", SETTING_BYTES, SLICE));
+	if (layout->segment)
+		TRY(facts_add(facts, "segment_size", SETTING_BYTES, SEGMENT));
+	return facts_add(facts, "encoded_free_lists", SETTING_FLAG, layout->page->keys != 0);
+}
+
 const struct allocator mimalloc_allocator = {
 	.name = "mimalloc",
 	.trim_call = "mi_collect(true)",
@@ -161,5 +173,6 @@ const struct allocator mimalloc_allocator = {
 	.end_region = slabs_end_region,
 	.finish = finish,
 	.list_arenas = list_arenas,
+	.describe = describe,
 	.free = mimalloc_free,
 };

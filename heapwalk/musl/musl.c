@@ -193,6 +193,14 @@ static struct plumber_error *list_arenas(const void *state, heap_arena_vec *aren
 			(struct heap_arena){ .address = ((const struct musl *)state)->context });
 }
 
+/* It has nothing to tune. */
+static struct plumber_error *describe(const void *state, struct allocator_facts *facts)
+{
+	for (size_t i = 0; i < CLASS_COUNT; i++)
+		TRY(vec_push(&facts->size_classes, musl_class_units[i] * UNIT - TAG_SIZE));
+	return NULL;
+}
+
 const struct allocator musl_allocator = {
 	.name = "musl",
 	.detect = detect,
@@ -204,5 +212,6 @@ const struct allocator musl_allocator = {
 	.end_region = musl_end_region,
 	.finish = finish,
 	.list_arenas = list_arenas,
+	.describe = describe,
 	.free = musl_free,
 };

@@ -25,7 +25,7 @@ static struct plumber_error *add_large_block(struct musl *musl, const struct gro
 			     .exact_sizes = true,
 			     .tag = (uint32_t)musl->large_blocks.count,
 		     }));
-
+	TRY(vec_push(&musl->heap->mmapped, group_range(group)));
 	return vec_push(&musl->large_blocks,
 			(struct large_block){ frame.block.end, frame_kind(musl, frame, in_hand) });
 }

@@ -32,7 +32,7 @@ static void note_break(struct follower *follower, struct damage damage)
 /* Frees the blocks for as long as the list makes sense. */
 static struct plumber_error *follow(struct follower *follower, const struct cached_list *list)
 {
-	const struct tcmalloc *tcmalloc = follower->tcmalloc;
+	struct tcmalloc *tcmalloc = follower->tcmalloc;
 	uint64_t block = list->head, last = 0;
 
 	follower->kinds.count = 0;
@@ -47,6 +47,7 @@ static struct plumber_error *follow(struct follower *follower, const struct cach
 		if (!kind || *kind == CELL_FREE)
 			break;
 		TRY(vec_push(&follower->kinds, kind));
+		TRY(vec_push(&tcmalloc->cached_blocks, block));
 		*kind = CELL_FREE;
 		last = block;
 		block = heap_saved_pointer(tcmalloc->slabs.heap, block);

@@ -32,6 +32,7 @@ static void tcmalloc_free(void *state)
 
 	slab_heap_free(&tcmalloc->slabs);
 	vec_free(&tcmalloc->cached);
+	vec_free(&tcmalloc->cached_blocks);
 	map_free(&tcmalloc->other_vtables);
 	free(tcmalloc);
 }
@@ -126,6 +127,18 @@ static struct plumber_error *list_arenas(const void *state, heap_arena_vec *aren
 	return slabs_list_spare(&tcmalloc->slabs, arenas);
 }
 
+static struct plumber_error *describe(const void *state, struct allocator_facts *facts)
+{
+	const struct tcmalloc *tcmalloc = state;
+
+	for (unsigned i = 1; i < tcmalloc->layout.classes; i++)
+		TRY(vec_push(&facts->size_classes, tcmalloc->sizes[i]));
+	vec_for_each(block, &tcmalloc->cached_blocks)
+		TRY(vec_push(&facts->cached, *block));
+	return facts_add(facts, "page_size", SETTING_BYTES,
+			 UINT64_C(1) << tcmalloc->layout.page_shift);
+}
+
 const struct allocator tcmalloc_allocator = {
 	.name = "tcmalloc",
 	.trim_call = "MallocExtension_ReleaseFreeMemory()",
@@ -138,5 +151,6 @@ const struct allocator tcmalloc_allocator = {
 	.end_region = slabs_end_region,
 	.finish = finish,
 	.list_arenas = list_arenas,
+	.describe = describe,
 	.free = tcmalloc_free,
 };

@@ -38,6 +38,7 @@ struct tcmalloc {
 	size_t profile_count;
 
 	VEC(struct cached_list) cached;
+	u64_vec cached_blocks; /* those that the lists led to */
 	bool forked; /* it has caches of threads that a fork left behind, perhaps in mid-operation
 		      */
 	uint32_t lists_followed, lists_broken;

@@ -1,0 +1,38 @@
+/* What an allocator can tell of itself. What cannot be read is left out, and never presumed. */
+#pragma once
+
+#include "attach/base/vec.h"
+
+enum setting_unit {
+	SETTING_COUNT,
+	SETTING_BYTES,
+	SETTING_FLAG,
+};
+
+struct setting {
+	const char *name; /* scripts depend on it */
+	enum setting_unit unit;
+	uint64_t value; /* a count or a size is SETTING_UNLIMITED if there is no bound */
+};
+
+#define SETTING_UNLIMITED UINT64_MAX
+
+struct allocator_facts {
+	VEC(struct setting) settings;
+	u64_vec size_classes; /* the usable size of each that shares pages, ascending */
+	/* Blocks that were seen in a cache, which the allocator itself counts as in use. */
+	u64_vec cached;
+};
+
+static inline struct plumber_error *facts_add(struct allocator_facts *facts, const char *name,
+					      enum setting_unit unit, uint64_t value)
+{
+	return vec_push(&facts->settings, (struct setting){ name, unit, value });
+}
+
+static inline void facts_free(struct allocator_facts *facts)
+{
+	vec_free(&facts->settings);
+	vec_free(&facts->size_classes);
+	vec_free(&facts->cached);
+}
