@@ -59,10 +59,10 @@ static void print_region(FILE *out, const struct region_view *region)
 {
 	const struct usage *usage = &region->usage;
 
-	fprintf(out, "    %#" PRIx64 "-%#" PRIx64 " %10s: %s in use, %s free\n",
+	fprintf(out, "    %#" PRIx64 "-%#" PRIx64 " %10s: %s in use, %s free, %s spare\n",
 		region->range.start, region->range.end, size_text(usage->size).text,
-		size_text(usage->in_use.bytes).text,
-		size_text(usage->free.bytes + usage->spare).text);
+		size_text(usage->in_use.bytes).text, size_text(usage->free.bytes).text,
+		size_text(usage->spare).text);
 }
 
 static void print_arena(const struct job *job, const struct arena_view *arena)
