@@ -11,6 +11,9 @@
 #define DEFAULT_ARENA_TEST 8
 #define DEFAULT_MMAP_MAX 65536
 #define CONVINCING_SCORE 4
+#define ODDITY_COST 4
+#define ODDITY_LIMIT 4
+#define MANY_ARENAS 1024
 
 static bool keeps_invariants(const uint8_t *bytes, const struct tuning_layout *layout)
 {
@@ -21,11 +24,14 @@ static bool keeps_invariants(const uint8_t *bytes, const struct tuning_layout *l
 	/* A thread may be between updating the count and the size. */
 	const bool plausible = (size | peak) < ADDRESS_LIMIT && count <= size / PAGE + 64;
 
+	/* In Red Hat's 2.12, to set arena_max is to set arena_test to one less. */
+	const uint64_t arena_test =
+		load_u64(bytes + TUNING_ARENA_TEST) ?: load_u64(bytes + TUNING_ARENA_MAX) == 1;
+
 	if (layout->huge_pages && load_u64(bytes + layout->huge_pages + WORD) % MIB)
 		return false;
 	return fixed_threshold <= 1 && (size | peak) % CHUNK_ALIGNMENT == 0 &&
-	       (plausible || layout->racy) &&
-	       load_u64(bytes + TUNING_ARENA_TEST) - 1 < UINT32_MAX &&
+	       (plausible || layout->racy) && arena_test - 1 < UINT32_MAX &&
 	       load_u64(bytes + layout->sbrk_base) < ADDRESS_LIMIT;
 }
 
@@ -60,14 +66,38 @@ static int score(const struct glibc *glibc, const struct arena *main, const uint
 {
 	/* To change either of the last two settings is to fix the mmap threshold. */
 	const bool fixed_threshold = load_u32(bytes + layout->n_mmaps + 12);
-	/* Layouts that end alike fit the same totals, and would show one setting as another. */
-	const bool out_of_era = layout->after_fastbins != !glibc->layout->fastbins;
 
 	return 3 * starts_main_heap(glibc, main, load_u64(bytes + layout->sbrk_base)) +
 	       totals_agree(bytes, layout) + fixed_threshold +
 	       2 * (load_u64(bytes + TUNING_ARENA_TEST) == DEFAULT_ARENA_TEST) +
 	       (load_u64(bytes + TUNING_TOP_PAD) == DEFAULT_TOP_PAD) +
-	       2 * (load_u32(bytes + layout->n_mmaps + 4) == DEFAULT_MMAP_MAX) - 2 * out_of_era;
+	       2 * (load_u32(bytes + layout->n_mmaps + 4) == DEFAULT_MMAP_MAX);
+}
+
+/*
+ * Layouts that end alike fit the same totals, a word or two apart, and then each setting passes
+ * for its neighbour. These are the signs of that.
+ */
+static int count_oddities(const struct glibc *glibc, const uint8_t *bytes,
+			  const struct tuning_layout *layout)
+{
+	const bool fixed_threshold = load_u32(bytes + layout->n_mmaps + 12);
+
+	return (layout->after_fastbins != !glibc->layout->fastbins) +
+	       (!fixed_threshold && load_u32(bytes + layout->n_mmaps + 4) != DEFAULT_MMAP_MAX) +
+	       (load_u64(bytes + TUNING_ARENA_TEST) > MANY_ARENAS) +
+	       (load_u64(bytes + TUNING_ARENA_MAX) > UINT32_MAX);
+}
+
+/* Oddities decide between places that are convincing, but never rule one out. */
+static int rank(const struct glibc *glibc, const struct arena *main, const uint8_t *bytes,
+		const struct tuning_layout *layout)
+{
+	const int points = score(glibc, main, bytes, layout);
+
+	if (points <= CONVINCING_SCORE)
+		return 0;
+	return points + ODDITY_COST * (ODDITY_LIMIT - count_oddities(glibc, bytes, layout));
 }
 
 static struct tuning decode(const uint8_t *bytes, uint64_t address,
@@ -93,7 +123,7 @@ static struct tuning decode(const uint8_t *bytes, uint64_t address,
 	return tuning;
 }
 
-/* Returns the best score, if that beats `best`. */
+/* Returns the best rank, if that beats `best`. */
 static int search(const struct glibc *glibc, const struct arena *main, uint64_t start, int best,
 		  struct tuning *tuning)
 {
@@ -106,7 +136,7 @@ static int search(const struct glibc *glibc, const struct arena *main, uint64_t 
 			if (!keeps_invariants(bytes + offset, layout))
 				continue;
 
-			const int points = score(glibc, main, bytes + offset, layout);
+			const int points = rank(glibc, main, bytes + offset, layout);
 			if (points > best) {
 				best = points;
 				*tuning = decode(bytes + offset, start + offset, layout);
@@ -125,13 +155,13 @@ bool tuning_find(const struct glibc *glibc, const struct arena *main, struct tun
 
 	const uint64_t near =
 		main->address - min_u64(main->address - data->range.start, SEARCH_STEP / 2);
-	int best = search(glibc, main, near, CONVINCING_SCORE, tuning);
-	if (best > CONVINCING_SCORE)
+	int best = search(glibc, main, near, 0, tuning);
+	if (best)
 		return true;
 
 	/* Until 2.14 it is in the bss, and libc's comes last even in a static program. */
 	const uint64_t end = align_down(glibc->libc.end, WORD);
 	for (uint64_t at = end - min_u64(end - near, BSS_SEARCH); at < end; at += SEARCH_STEP)
 		best = search(glibc, main, at, best, tuning);
-	return best > CONVINCING_SCORE;
+	return best > 0;
 }

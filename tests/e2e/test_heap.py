@@ -61,6 +61,8 @@ def as_mallinfo(report):
     """By the rules in plumber-heap(1)."""
     (glibc,) = report["allocators"]
     usage, arenas = glibc["in_arenas"], report["arenas"]
+    if VERSION == (2, 12):  # its mallinfo knows only the main arena
+        usage, arenas = arenas[0], arenas[:1]
     binned = {unit: usage["free"][unit] - usage["cached"][unit] for unit in ("blocks", "bytes")}
     free = binned["bytes"] + 8 * binned["blocks"] + usage["spare"] + 16 * len(arenas)
     return {"arena": usage["size"], "fordblks": free, "uordblks": usage["size"] - free,
@@ -219,16 +221,19 @@ class Settings(Case):
                    "mmap_threshold": [4096, 200000, 2 * MIB], "mmap_max": [0, 1, 77],
                    "arena_test": [1, 5], "arena_max": [1, 3, 8]}
         generator = random.Random(8)
-        for count in (1, 2, 3, 3, 4, 4, 5, 5, 5, 6, 6, 6):
+        for count in (1, 2, 3, 3, 4, 4, 5, 5, 5, 6, 6, 6) * (20 if harness.SOAK else 1):
             chosen = {name: generator.choice(choices[name])
                       for name in generator.sample(sorted(choices), count)}
             with self.subTest(chosen), harness.Target(program(), "one-block") as target:
+                expected = {**DEFAULTS, "dynamic_thresholds": not FIXING & set(chosen)}
+                if VERSION == (2, 12) and "arena_max" in chosen:  # Red Hat ties the two
+                    chosen.pop("arena_test", None)
+                    expected["arena_test"] = chosen["arena_max"] - 1
                 for name, value in chosen.items():
                     self.mallopt(target, name, value)
-                if count % 2:
-                    target.send(f"cycle {4 * MIB}" if FIXING & set(chosen) else "count")
-                self.assert_has(self.settings(target), {
-                    **DEFAULTS, **chosen, "dynamic_thresholds": not FIXING & set(chosen)})
+                if count % 2 and FIXING & set(chosen):
+                    target.send(f"cycle {4 * MIB}")
+                self.assert_has(self.settings(target), expected | chosen)
 
     def test_thresholds_that_have_moved(self):
         target = self.start(program(), "one-block")
