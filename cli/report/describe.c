@@ -112,6 +112,30 @@ void text_print_location(struct job *job, const struct location *location)
 	}
 }
 
+void text_print_subject(struct job *job, const struct address_operand *operand,
+			const struct location *subject)
+{
+	FILE *out = job->out;
+
+	if (operand_is_variable(operand)) {
+		print_escaped(out, operand->text);
+		if (subject->kind != LOCATION_BLOCK) {
+			fprintf(out, ", at %#" PRIx64 ", points to no block\n", subject->address);
+			return;
+		}
+		fputs(" points to a ", out);
+	} else if (subject->kind != LOCATION_BLOCK) {
+		fprintf(out, "0x%" PRIx64 " is in no block: %s", subject->address,
+			subject->kind == LOCATION_UNMAPPED ? ""
+			: subject->kind == LOCATION_ROOT   ? "it is in "
+							   : "it is ");
+	} else if (location_offset(subject)) {
+		fprintf(out, "%#" PRIx64 " is ", subject->address);
+	}
+	text_print_location(job, subject);
+	fputc('\n', out);
+}
+
 static json_t *json_phrase(struct job *job, const struct location *location)
 {
 	AUTO_FREE char *text = NULL;

@@ -16,6 +16,11 @@ void text_print_location(struct job *job, const struct location *location);
 /* That phrase as "text", beside its parts. The schema is "location" in common.schema.json. */
 json_t *json_location(struct job *job, const struct location *location);
 
+/* A line on what was asked about. For a global, `subject` is the block that it points to, if any.
+ */
+void text_print_subject(struct job *job, const struct address_operand *operand,
+			const struct location *subject);
+
 /* These find the location first. */
 struct plumber_error *text_print_address(struct job *job, uint64_t address);
 json_t *json_describe_address(struct job *job, uint64_t address);

@@ -90,7 +90,7 @@ struct json_stream json_begin_report(const struct job *job, const char *schema)
 	return stream;
 }
 
-static json_t *json_damage(const struct job *job, const struct damage *damage)
+json_t *json_damage(const struct job *job, const struct damage *damage)
 {
 	json_t *object =
 		json_pack("{ss so ss}", "kind", damage_name(damage->kind), "address",

@@ -10,6 +10,7 @@ json_t *json_total(struct plumber_total total);
 json_t *json_id(uint64_t id);
 json_t *json_hex(const uint8_t *bytes, size_t size);
 json_t *json_target(const struct plumber_target *target);
+json_t *json_damage(const struct job *job, const struct damage *damage);
 json_t *json_warnings(const warning_vec *warnings);
 
 /* Writes the time, the target and the scan, which follow the schema in every report. */

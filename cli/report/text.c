@@ -109,7 +109,7 @@ void text_print_late_contents(const struct job *job)
 		fputs("# contents were read after the scan, while the process ran\n", job->out);
 }
 
-static void print_damage(const struct job *job, const struct damage *damage)
+void text_print_damage(const struct job *job, const struct damage *damage)
 {
 	FILE *out = job->out;
 
@@ -138,7 +138,7 @@ void text_print_check(const struct job *job)
 	text_print_header(job);
 	text_print_banner(job, "==== DAMAGE ====");
 	vec_for_each(damage, &scan->heap.damage)
-		print_damage(job, damage);
+		text_print_damage(job, damage);
 	for (size_t state = 0; state < ARRAY_SIZE(scan->totals); state++)
 		blocks += scan->totals[state].blocks;
 	text_print_banner(job, "==== SUMMARY ====");

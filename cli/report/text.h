@@ -15,6 +15,7 @@ void text_print_omitted(const struct job *job, uint64_t count, const char *noun,
 /* For a report that shows bytes of a live target, which has run on since the scan. */
 void text_print_late_contents(const struct job *job);
 
+void text_print_damage(const struct job *job, const struct damage *damage);
 void text_print_check(const struct job *job);
 void text_print_snapshot(FILE *out, const struct plumber_target *target, const char *path,
 			 uint64_t bytes);

@@ -35,30 +35,6 @@ static void print_chain(FILE *out, const struct chain *chain)
 	}
 }
 
-static void print_subject(struct job *job, const struct why *why)
-{
-	const struct location *subject = &why->subject;
-	FILE *out = job->out;
-
-	if (operand_is_variable(&why->operand)) {
-		print_escaped(out, why->operand.text);
-		if (subject->kind != LOCATION_BLOCK) {
-			fprintf(out, ", at %#" PRIx64 ", points to no block\n", subject->address);
-			return;
-		}
-		fputs(" points to a ", out);
-	} else if (subject->kind != LOCATION_BLOCK) {
-		fprintf(out, "0x%" PRIx64 " is in no block: %s", subject->address,
-			subject->kind == LOCATION_UNMAPPED ? ""
-			: subject->kind == LOCATION_ROOT   ? "it is in "
-							   : "it is ");
-	} else if (location_offset(subject)) {
-		fprintf(out, "%#" PRIx64 " is ", subject->address);
-	}
-	text_print_location(job, subject);
-	fputc('\n', out);
-}
-
 static void print_verdict(struct job *job, const struct why *why)
 {
 	const struct block *block = &why->subject.block;
@@ -85,7 +61,7 @@ void text_print_why(struct job *job, const struct why *why)
 {
 	text_print_header(job);
 	text_print_banner(job, "==== WHY ====");
-	print_subject(job, why);
+	text_print_subject(job, &why->operand, &why->subject);
 	if (why->subject.kind == LOCATION_BLOCK)
 		print_verdict(job, why);
 	vec_for_each(chain, &why->chains)

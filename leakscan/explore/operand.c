@@ -10,7 +10,7 @@ static bool has_hex_prefix(const char *text)
 	return strncasecmp(text, "0x", 2) == 0;
 }
 
-static bool parse_hex(const char *text, uint64_t *number)
+bool operand_parse_hex(const char *text, uint64_t *number)
 {
 	const char *digits = has_hex_prefix(text) ? text + 2 : text;
 	const size_t length = strspn(digits, HEX_DIGITS);
@@ -22,7 +22,7 @@ static bool parse_hex(const char *text, uint64_t *number)
 static bool parse_offset(const char *text, uint64_t *offset)
 {
 	if (has_hex_prefix(text))
-		return parse_hex(text, offset);
+		return operand_parse_hex(text, offset);
 	*offset = strtoull(text, NULL, 10);
 	return *text && !text[strspn(text, DIGITS)];
 }
@@ -53,7 +53,8 @@ struct plumber_error *operand_parse(struct plumber_target *target, const char *t
 			operand->variable = (struct range){ operand->address, variable.range.end };
 		return NULL;
 	}
-	if (parse_hex(name, &base) && !__builtin_add_overflow(base, offset, &operand->address))
+	if (operand_parse_hex(name, &base) &&
+	    !__builtin_add_overflow(base, offset, &operand->address))
 		return NULL;
 	return error_new(ERROR_USAGE,
 			 "'%s' is neither an address nor a global in the target's symbols; "

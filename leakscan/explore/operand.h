@@ -12,6 +12,8 @@ struct address_operand {
 /* Hex, with or without 0x, or the name of a global, which wins. Either may end in +OFFSET. */
 struct plumber_error *operand_parse(struct plumber_target *target, const char *text,
 				    struct address_operand *operand);
+/* With or without 0x. */
+bool operand_parse_hex(const char *text, uint64_t *number);
 /* Where the text ends in +OFFSET, in hex with 0x or else in decimal. Else its end, and 0. */
 size_t operand_split_offset(const char *text, uint64_t *offset);
 /* The block that holds the address, or else the first that the global points to. */
