@@ -23,6 +23,11 @@ struct reserve {
 
 struct plumber_error *budget_charge(struct budget *budget, uint64_t bytes);
 
+static inline void budget_refund(struct budget *budget, uint64_t bytes)
+{
+	budget->used -= bytes;
+}
+
 /*
  * Faults in about `bytes` ahead of need, for reserves to take as they grow. Fresh memory can
  * cost more than reading the target does, above all in a virtual machine, and this way the

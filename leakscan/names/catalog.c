@@ -31,7 +31,58 @@ void catalog_free(struct catalog *catalog)
 	map_free(&catalog->by_vtable);
 	vec_free(&catalog->containers.hash_node_sizes);
 	vec_free(&catalog->witnesses);
+	catalog_free(catalog->original);
 	free(catalog);
+}
+
+static void catalog_freep(struct catalog **catalog)
+{
+	catalog_free(*catalog);
+}
+
+static struct plumber_error *copy_types(struct catalog *copy, const struct catalog *catalog)
+{
+	vec_for_each(type, &catalog->types) {
+		TRY(vec_push(&copy->types, *type));
+
+		struct type *own = vec_last(&copy->types);
+		own->name = type->name ? strdup(type->name) : NULL;
+		own->evidence = type->evidence ? strdup(type->evidence) : NULL;
+		if (!own->name != !type->name || !own->evidence != !type->evidence)
+			return error_no_memory();
+	}
+	TRY(map_copy(&copy->by_id, &catalog->by_id));
+	return map_copy(&copy->by_vtable, &catalog->by_vtable);
+}
+
+/* These are dear to find, and the same whoever asks. */
+static void pass_on_surveys(struct catalog *heir, struct catalog *catalog)
+{
+	heir->containers = catalog->containers;
+	heir->witnesses_heard = catalog->witnesses_heard;
+	heir->witnesses = catalog->witnesses;
+	catalog->containers.hash_node_sizes.items = NULL;
+	catalog->witnesses.items = NULL;
+}
+
+struct plumber_error *catalog_rewind(struct plumber_scan *scan)
+{
+	CLEANUP(catalog_freep) struct catalog *fresh = calloc(1, sizeof(*fresh));
+	struct catalog *used;
+
+	if (!fresh)
+		return error_no_memory();
+	TRY(catalog_get(scan, &used));
+	TRY(copy_types(fresh, used->original ?: used));
+	pass_on_surveys(fresh, used);
+	fresh->scan = scan;
+	fresh->original = TAKE(used->original) ?: used;
+	if (fresh->original != used) {
+		budget_refund(&scan->budget, used->charged);
+		catalog_free(used);
+	}
+	scan->catalog = TAKE(fresh);
+	return NULL;
 }
 
 static struct plumber_error *find_or_add(struct catalog *catalog, uint64_t id,
@@ -43,6 +94,7 @@ static struct plumber_error *find_or_add(struct catalog *catalog, uint64_t id,
 		return NULL;
 	*number = (uint32_t)catalog->types.count;
 	TRY(budget_charge(&catalog->scan->budget, BYTES_PER_TYPE));
+	catalog->charged += BYTES_PER_TYPE;
 	TRY(vec_push(&catalog->types,
 		     (struct type){ .id = id, .shape = *shape, .example = *cell }));
 	return map_put(&catalog->by_id, id, *number);

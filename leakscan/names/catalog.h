@@ -40,11 +40,19 @@ struct catalog {
 	struct containers containers;
 	bool witnesses_heard;
 	VEC(struct witness) witnesses; /* by size, and then the commonest last */
+
+	struct catalog *original; /* see catalog_rewind() */
+	uint64_t charged;
 };
 
 /* The scan's own, which starts empty and grows as it is asked. */
 struct plumber_error *catalog_get(struct plumber_scan *scan, struct catalog **out);
 void catalog_free(struct catalog *catalog);
+/*
+ * A type is named once, after the blocks that have been seen of it, so one question colours the
+ * next. This forgets all that was asked since its own first call, and frees the names given.
+ */
+struct plumber_error *catalog_rewind(struct plumber_scan *scan);
 
 /* The number of a block's type. Numbers count up from 0. This is fast, and names only classes. */
 struct plumber_error *catalog_classify(struct catalog *catalog, const struct cell *cell,

@@ -210,6 +210,8 @@ struct plumber_error *census_take(struct plumber_scan *scan, size_t groups, stru
 	struct source *sole = NULL;
 
 	*census = (struct census){ 0 };
+	vec_for_each(group, &scan->groups->list)
+		free(TAKE(group->holder));
 	if (!notable && !scan->totals[PLUMBER_LEAKED].blocks)
 		return NULL;
 	TRY(search(scan, &variables, &others, &sole));

@@ -31,8 +31,9 @@ static void add_total(struct plumber_total *total, struct plumber_total more)
 	total->bytes += more.bytes;
 }
 
-static struct plumber_error *pile_up(struct plumber_scan *scan, pile_vec *piles)
+static struct plumber_error *pile_up(struct inventory *inventory, pile_vec *piles)
 {
+	struct plumber_scan *scan = inventory->scan;
 	struct block_cursor cursor = blocks_in(scan, ANY_STATE & ~STATE_BIT(PLUMBER_FREE));
 	CLEANUP(map_free) struct map positions = { 0 };
 
@@ -46,6 +47,7 @@ static struct plumber_error *pile_up(struct plumber_scan *scan, pile_vec *piles)
 		if (position >= piles->count) {
 			position = (uint32_t)piles->count;
 			TRY(budget_charge(&scan->budget, 2 * sizeof(struct pile)));
+			inventory->charged += 2 * sizeof(struct pile);
 			TRY(map_put(&positions, key, position));
 			TRY(vec_push(
 				piles,
@@ -118,7 +120,7 @@ struct plumber_error *inventory_take(struct plumber_scan *scan, struct inventory
 	*inventory = (struct inventory){ .scan = scan };
 	TRY(catalog_get(scan, &catalog));
 	TRY(typing_get(scan, UINT64_MAX, &typing));
-	TRY(pile_up(scan, &piles));
+	TRY(pile_up(inventory, &piles));
 	vec_sort(&piles, compare_piles);
 	for (size_t i = 0; i < piles.count; i++) {
 		TRY(name_pile(catalog, &piles.items[i], i < NAMED_TYPE_LIMIT));
@@ -140,5 +142,7 @@ struct plumber_error *inventory_name_of(const struct inventory *inventory, const
 
 void inventory_free(struct inventory *inventory)
 {
+	if (inventory->charged)
+		budget_refund(&inventory->scan->budget, inventory->charged);
 	vec_free(&inventory->entries);
 }

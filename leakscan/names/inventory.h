@@ -13,7 +13,8 @@ struct inventory_entry {
 };
 
 struct inventory {
-	struct plumber_scan *scan;
+	struct plumber_scan *scan; /* which is to outlast it */
+	uint64_t charged;
 	VEC(struct inventory_entry) entries; /* largest first */
 };
 
