@@ -70,19 +70,16 @@ static struct plumber_error *gather_commands(struct shell *shell)
 	return NULL;
 }
 
-static void greet(const struct shell *shell)
+static void greet(struct shell *shell)
 {
 	struct job job = shell->job;
 
 	job.in_shell = false;
 	job.out = stderr;
 	job.color = job_wants_color(job.options, stderr);
-	if (shell->interactive) {
-		text_print_header(&job);
-		fputs("Type help for the commands, and Ctrl-D to leave.\n", stderr);
-	} else if (!job.options->json) {
-		text_print_warnings(stderr, job.color, &job.scan->warnings);
-	}
+	text_print_header(&job);
+	shell->warnings_told = job.scan->warnings.count;
+	fputs("Type help for the commands, and Ctrl-D to leave.\n", stderr);
 }
 
 static bool goes_on(const struct shell *shell)
@@ -95,12 +92,12 @@ static struct plumber_error *converse(struct shell *shell)
 	CLEANUP(editor_freep) struct editor *editor = NULL;
 
 	TRY(editor_new(shell, &editor));
+	greet(shell);
 	interrupt_catch();
 	for (const char *line; goes_on(shell) && (line = editor_read(editor));) {
 		shell_answer(shell, line, 0);
 		if (interrupted())
 			fputs("\ninterrupted\n", stderr);
-		interrupt_forget();
 	}
 	return NULL;
 }
@@ -119,6 +116,7 @@ static enum exit_status follow_script(struct shell *shell)
 	struct script script = { .in = stdin };
 	enum exit_status status = EXIT_CLEAN;
 
+	shell_tell_warnings(shell);
 	while (goes_on(shell) && !script.ended) {
 		struct plumber_error *error = script_read(&script);
 
@@ -156,7 +154,6 @@ static struct plumber_error *run(const struct options *options, enum exit_status
 	TRY(gather_commands(&shell));
 	TRY(job_open_output(&shell.output));
 	TRY(shell_scan(&shell.job));
-	greet(&shell);
 	if (shell.interactive)
 		TRY(converse(&shell));
 	*status = shell.interactive ? job_status(&shell.job) : follow_script(&shell);

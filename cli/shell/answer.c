@@ -1,11 +1,16 @@
 /* From a line to its answer. */
 #include <errno.h>
+#include <inttypes.h>
 
+#include "attach/base/clock.h"
 #include "attach/base/escape.h"
+#include "attach/base/units.h"
 #include "cli/report/json.h"
+#include "cli/report/text.h"
 #include "cli/shell/interrupt.h"
 #include "cli/shell/shell.h"
 #include "cli/shell/words.h"
+#include "leakscan/names/catalog.h"
 
 static enum exit_status report_failure(struct shell *shell, struct plumber_error *error,
 				       size_t number, bool json)
@@ -30,17 +35,38 @@ enum exit_status shell_refuse(struct shell *shell, struct plumber_error *error, 
 	return report_failure(shell, error, number, shell->options->json);
 }
 
+void shell_tell_warnings(struct shell *shell)
+{
+	const warning_vec *all = &shell->job.scan->warnings;
+	const size_t told = shell->warnings_told;
+
+	if (told < all->count && (shell->interactive || !shell->options->json))
+		text_print_warnings(
+			stderr, job_wants_color(shell->options, stderr),
+			&(warning_vec){ .items = all->items + told, .count = all->count - told });
+	shell->warnings_told = all->count;
+}
+
 static struct plumber_error *respond(struct shell *shell, enum exit_status *status)
 {
 	struct job *job = &shell->job;
 	const struct options *options = job->options;
 
-	if (options->help)
+	if (options->help) {
 		options_print_line_help(job->out, shell->offered.items, options->command);
-	else if (options->version)
+		return NULL;
+	}
+	if (options->version) {
 		fputs("plumber " PLUMBER_VERSION "\n", job->out);
-	else
-		return options->command->answer(job, status);
+		return NULL;
+	}
+
+	const uint64_t start = clock_now();
+	TRY(catalog_rewind(job->scan));
+	TRY(options->command->answer(job, status));
+	if (options->verbose)
+		fprintf(stderr, "plumber: answered in %s; tables take %" PRIu64 " bytes\n",
+			duration_text(clock_now() - start).text, job->scan->budget.used);
 	return NULL;
 }
 
@@ -103,5 +129,6 @@ enum exit_status shell_answer(struct shell *shell, const char *line, size_t numb
 	error = options_parse_line(words_argc(&words), words.list.items, shell->options,
 				   shell->offered.items, &options)
 			?: deliver(shell, &options, &status);
+	shell_tell_warnings(shell);
 	return error ? report_failure(shell, error, number, options.json) : status;
 }

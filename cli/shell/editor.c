@@ -9,6 +9,7 @@
 #include <wchar.h>
 
 #include "cli/shell/complete.h"
+#include "cli/shell/interrupt.h"
 #include "cli/shell/recall.h"
 
 struct editor {
@@ -183,6 +184,7 @@ const char *editor_read(struct editor *editor)
 
 	editor->abandoned = false;
 	sigprocmask(SIG_BLOCK, &editor->signals, &before);
+	interrupt_forget();
 	el_resize(editor->line);
 	/* libedit would show the prompt first, and a Ctrl-D typed at once would be lost. */
 	el_set(editor->line, EL_PREP_TERM, 1);

@@ -9,6 +9,7 @@ struct shell {
 	struct job output;		     /* only that of the session */
 	VEC(const struct command *) offered; /* with a NULL after the last */
 	struct notes notes;
+	size_t warnings_told; /* of the scan's */
 	bool interactive, finished, output_lost;
 };
 
@@ -21,6 +22,8 @@ static inline struct shell *shell_of(struct job *job)
 
 /* A scan that will do for every command. Neither Ctrl-C nor Ctrl-Z lengthens its pause. */
 struct plumber_error *shell_scan(struct job *job);
+/* Prints those that have not been yet: an answer may add some, as when it reads DWARF. */
+void shell_tell_warnings(struct shell *shell);
 /* Runs a line, and reports its failure. `number` is its place in a script, or else 0. */
 enum exit_status shell_answer(struct shell *shell, const char *line, size_t number);
 /* Reports a line that is not to be run, and frees the error. */

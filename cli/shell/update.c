@@ -10,6 +10,7 @@
 #include "cli/report/words.h"
 #include "cli/shell/interrupt.h"
 #include "cli/shell/shell.h"
+#include "leakscan/names/catalog.h"
 
 #define OLD_SCAN_STAYS "the scan before is still in use"
 
@@ -29,7 +30,7 @@ struct plumber_error *shell_scan(struct job *job)
 	struct scan_options options = job->options->scan;
 	sigset_t stops, before;
 
-	options.locate_damage = options.account_only = true;
+	options.locate_damage = options.account_only = options.name_every_group = true;
 	options.on_moment = unless_interrupted;
 	TRY(job_open_target(job));
 
@@ -42,11 +43,11 @@ struct plumber_error *shell_scan(struct job *job)
 	pthread_sigmask(SIG_BLOCK, &stops, &before);
 	struct plumber_error *error = job_scan(job, options);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	TRY(error);
 
 	/* The way to a process's files closes when it exits, and the session may outlast it. */
-	if (!error)
-		symbols_session(job->target);
-	return error;
+	symbols_session(job->target);
+	return catalog_rewind(job->scan);
 }
 
 /* The old target holds on to one address space, so neither an exec nor a reused pid fools it. */
@@ -86,8 +87,9 @@ static struct plumber_error *scan_again(struct job *job, struct update *update)
 	new.scan = old.scan;
 	new.traces = old.traces;
 
-	/* It is done, and so must be told. */
+	/* It is done, and so must be told, warnings and all. */
 	interrupt_forget();
+	shell_of(job)->warnings_told = job->scan->warnings.count;
 	update->scanned = true;
 	return NULL;
 }

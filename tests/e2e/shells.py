@@ -1,14 +1,20 @@
-"""Talks to plumber shell through pipes.
+"""Talks to plumber shell through pipes, or on a terminal.
 
     run = shells.script(target.source, f"name {address:#x} head", "why head --json")
     (why,) = shells.answers(target.source, f"why {address:#x}")
 """
 
+import fcntl
 import json
+import os
+import select
 import subprocess
 import tempfile
+import termios
 
 import harness
+
+PROMPT = "(plumber) "
 
 
 def script(source, *lines, status=None, **options):
@@ -60,3 +66,58 @@ class Session:
     def finish(self):
         """Ends the input, and returns the harness.Run."""
         return harness.finish(self.process)
+
+
+def take_terminal():
+    os.setsid()
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+
+class Terminal:
+    """A shell at its prompt on a pseudo-terminal, with a `home` of its own."""
+
+    def __init__(self, test, source, home=None, env=None, preexec_fn=take_terminal, **options):
+        self.home = home or test.scratch()
+        self.master, self.slave = os.openpty()
+        self.modes_at_start = self.modes()
+        self.unread = b""
+        env = {"HOME": str(self.home), "XDG_STATE_HOME": "", "EDITRC": "/nonexistent",
+               "TERM": "xterm", "NO_COLOR": "1", **(env or {})}
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), self.slave)
+        self.process = harness.spawn_plumber("shell", *source, env=env, preexec_fn=preexec_fn,
+                                             **{**streams, **options})
+        test.addCleanup(self.close)
+        self.greeting = self.read_until(PROMPT)
+
+    def close(self):
+        with self.process:
+            self.process.kill()
+        os.close(self.master)
+        os.close(self.slave)
+
+    def modes(self):
+        return termios.tcgetattr(self.master)
+
+    def type(self, keys):
+        os.write(self.master, keys.encode())
+
+    def read_until(self, text):
+        """What the screen gets before `text`."""
+        while text.encode() not in self.unread:
+            ended = self.process.poll() is not None
+            if select.select([self.master], [], [], 0.1)[0]:
+                self.unread += os.read(self.master, 4096)
+            elif ended:
+                raise AssertionError(f"the shell ended without {text!r}: {self.unread!r}")
+        before, _, self.unread = self.unread.partition(text.encode())
+        return before.decode().replace("\r", "")
+
+    def ask(self, keys):
+        """Types the keys and Enter, and returns what comes below that line, up to the prompt."""
+        self.type(f"{keys}\r")
+        self.read_until("\n")
+        return self.read_until(PROMPT)
+
+    def leave(self, keys="\x04"):
+        self.type(keys)
+        return self.process.wait()

@@ -8,6 +8,7 @@ import unittest
 from pathlib import Path
 
 import harness
+import shells
 import schemas
 
 SOURCES = harness.TARGETS / "runtimes"
@@ -114,3 +115,5 @@ class Go(RuntimeCase):
                     for command in "leaks", "check", "owners", "types":
                         message = self.assert_refused("unknown_allocator", command, *source)
                         self.assertIn("`plumber memory`", message)
+                    memory, leaks = shells.answers(source, "memory", "leaks", status=2)
+                    self.assertEqual((memory["arenas"], leaks["code"]), ([], "unknown_allocator"))

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import harness
 import installation
+import shells
 from installation import VERSION, files_under, output_of
 
 MULTIARCH = "lib/x86_64-linux-gnu"
@@ -229,6 +230,14 @@ class Clone(PackageCase):
                                  program="/plumber", wrapper=wrapper, status=0).json()
         self.assertEqual(report["types"], usual["types"])
         self.assertIn("::", json.dumps(report["types"]))
+
+    @harness.needs_root
+    def test_static_shell_has_a_prompt_in_an_empty_root(self):
+        root, wrapper = self.empty_root()
+        target = self.start(harness.build("turnover.c"))
+        terminal = shells.Terminal(self, target.source, program="/plumber", wrapper=wrapper)
+        self.assertIn("struct order [first]", terminal.ask("name the_or\tfirst"))
+        self.assertEqual(terminal.leave(), 0)
 
     def test_static_loads_nothing(self):
         self.assertNotRegex(output_of("readelf", "--wide", "--segments", "--dynamic", self.static),

@@ -1,0 +1,2 @@
+/* What turnover.c loads between two scans. */
+void *plugin_state;
