@@ -24,7 +24,7 @@ size_t utf8_decode(const uint8_t *text, size_t size, uint32_t *point)
 	return *point >= smallest[length] && is_code_point(*point) ? length : 0;
 }
 
-char *utf8_encode(char *out, uint32_t point)
+char *utf8_write(char *out, uint32_t point)
 {
 	static const uint8_t leads[] = { 0, 0xc0, 0xe0, 0xf0 };
 	int following = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);

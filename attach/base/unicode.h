@@ -20,6 +20,6 @@ static inline bool is_code_point(uint32_t point)
 /* The length of the character that `text` starts with, or 0 if it is not valid. */
 size_t utf8_decode(const uint8_t *text, size_t size, uint32_t *point);
 /* Writes up to four bytes, and returns their end. */
-char *utf8_encode(char *out, uint32_t point);
+char *utf8_write(char *out, uint32_t point);
 /* What a surrogate pair stands for, or 0 if the two are none. */
 uint32_t utf16_join(uint32_t high, uint32_t low);

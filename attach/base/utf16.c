@@ -33,7 +33,7 @@ ssize_t utf16_to_utf8(const void *bytes, size_t size, char *out)
 			if (!point)
 				return -1;
 		}
-		end = utf8_encode(end, point);
+		end = utf8_write(end, point);
 	}
 	return end - out;
 }

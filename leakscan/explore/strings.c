@@ -190,7 +190,7 @@ static void put_plain(FILE *out, struct character character)
 	char bytes[LONGEST_CHARACTER];
 
 	if (character.valid && character.point)
-		fwrite(bytes, 1, (size_t)(utf8_encode(bytes, character.point) - bytes), out);
+		fwrite(bytes, 1, (size_t)(utf8_write(bytes, character.point) - bytes), out);
 	else
 		put_number(out, character);
 }
