@@ -59,7 +59,8 @@ class SameAnswers(harness.TestCase):
     def test_the_budget_does_not_creep(self):
         target = self.start(harness.build("services.c", "-O2"), "three-bugs")
         lines = [f"{line} -v -o /dev/null{form}" for line in QUESTIONS for form in ("", " --json")]
-        used = re.findall(r"tables take (\d+) bytes", shells.script(target.source, *lines * 3).stderr)
+        run = shells.script(target.source, *lines * 3)
+        used = re.findall(r"tables take (\d+) bytes", run.stderr)
         self.assertEqual(len(used), 3 * len(lines))
         self.assertEqual(used[len(lines):-len(lines)], used[-len(lines):])
 
