@@ -1,0 +1,42 @@
+#include "leakscan/explore/shortlist.h"
+
+static int compare_candidates(const void *a, const void *b)
+{
+	const struct candidate *first = a, *second = b;
+
+	return compare_u64(first->rank, second->rank) ?: compare_u64(first->id, second->id);
+}
+
+void shortlist_close(struct shortlist *list)
+{
+	vec_sort(&list->best, compare_candidates);
+	list->best.count = min_u64(list->best.count, list->limit);
+}
+
+struct plumber_error *shortlist_offer(struct shortlist *list, uint64_t rank, uint64_t id)
+{
+	const struct candidate candidate = { rank, id };
+
+	if (list->best.count / 2 >= list->limit)
+		shortlist_close(list);
+
+	/* Once some have been dropped, the list starts with a full set, in order. */
+	const bool beaten = shortlist_omitted(list) &&
+			    compare_candidates(&candidate, &list->best.items[list->limit - 1]) > 0;
+	list->offered++;
+	if (beaten)
+		return NULL;
+	if (list->best.count * sizeof(candidate) == list->charged) {
+		TRY(budget_charge(list->budget, sizeof(candidate)));
+		list->charged += sizeof(candidate);
+	}
+	return vec_push(&list->best, candidate);
+}
+
+void shortlist_free(struct shortlist *list)
+{
+	if (list->budget)
+		list->budget->used -= list->charged;
+	vec_free(&list->best);
+	list->offered = list->charged = 0;
+}
