@@ -13,6 +13,7 @@ import unittest
 import cores
 import harness
 import schemas
+import shells
 
 KIB, MIB = 1 << 10, 1 << 20
 GLIBC = harness.ALLOCATOR == "glibc"
@@ -139,7 +140,7 @@ class AnyAllocator(Case):
         self.assert_same_heap(report, heap(*self.snapshot(target), "--all"))
 
         mmapped = {int(block["address"], 16) for block in report["mmapped"]}
-        large = {target.block(name).address for name in ("large", "aligned")}
+        large = {block.address for block in target.blocks.values() if block.size >= 128 * KIB}
         self.assertEqual(mmapped, large if harness.ALLOCATOR in ("glibc", "musl") else set())
 
     @unittest.skipIf(GLIBC, "glibc has tests of its own")
@@ -368,6 +369,19 @@ class Output(Case):
         self.assertIn("libjemalloc", jemalloc["module"])
         self.assertEqual(glibc["in_arenas"]["in_use"], {"blocks": 1, "bytes": 72})
         self.assertEqual(harness.plumber("heap", *target.source).stdout.count("= ALLOCATOR ="), 2)
+
+    def test_labels_and_new_blocks_in_the_shell(self):
+        target = self.start(program(), "one-block")
+        kept = target.block("kept").address
+        session = shells.Session(self, target.source)
+        session.text(f"name {kept:#x} first")
+        target.send("libc")
+        session.text("update")
+        blocks = schemas.validate(session.json("heap --blocks"))["blocks"]
+        self.assertEqual([(block.get("label"), block.get("change")) for block in blocks],
+                         [("first", None), (None, "new")])
+        self.assertRegex(session.text("heap --blocks"),
+                         r" 72 reached \[first\]\n.* 72 reached \(new\)\n")
 
     def test_hostile_path(self):
         path = self.scratch() / "a\033[2Jb"

@@ -32,7 +32,9 @@ static void mix_sizes(void)
 static void mixed(void)
 {
 	keep(truth_alloc("large", MMAPPED, TRUTH_REACHED));
+#ifndef ALIGNS_INSIDE_BLOCKS
 	keep(truth_block("aligned", truth_clear(memalign(64 * KIB, MMAPPED)), TRUTH_REACHED));
+#endif
 	for (int i = 0; i < THREADS; i++)
 		truth_start_thread(mix_sizes);
 	mix_sizes();
@@ -97,7 +99,6 @@ static void count(void)
 #else
 extern int mallctl(const char *, void *, size_t *, void *, size_t) __attribute__((weak));
 extern int MallocExtension_GetNumericProperty(const char *, size_t *) __attribute__((weak));
-extern int mi_version(void) __attribute__((weak));
 
 static void state_control(const char *name)
 {
@@ -119,12 +120,9 @@ static void count(void)
 {
 	state_control("arenas.page");
 	state_control("arenas.quantum");
-	state_property("generic.current_allocated_bytes");
 	state_property("generic.heap_size");
 	state_property("tcmalloc.thread_cache_free_bytes");
 	state_property("tcmalloc.transfer_cache_free_bytes");
-	if (mi_version)
-		truth_fact("mi_version", mi_version());
 }
 #endif
 
