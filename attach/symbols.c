@@ -34,9 +34,11 @@ static int find_debug_file(Dwfl_Module *file, void **user, const char *name, Dwa
 	return module ? debuginfo_find(target, module) : -1;
 }
 
-static void report_module(Dwfl *session, struct plumber_target *target, const struct module *module)
+/* Takes the descriptor. */
+static void report_module(Dwfl *session, struct plumber_target *target, const struct module *module,
+			  int opened)
 {
-	AUTO_CLOSE int fd = module_open(target, module);
+	AUTO_CLOSE int fd = opened;
 	Dwfl_Module *file = fd < 0 ? NULL
 				   : dwfl_report_elf(session, module->path, module->path, fd,
 						     module->bias, true);
@@ -63,7 +65,11 @@ struct Dwfl *symbols_session(struct plumber_target *target)
 	if (!session)
 		return NULL;
 	vec_for_each(module, &target->modules)
-		report_module(session, target, module);
+		report_module(session, target, module, module_open(target, module));
+
+	struct module vdso;
+	if (target_vdso(target, &vdso))
+		report_module(session, target, &vdso, target_open_vdso(target));
 	dwfl_report_end(session, NULL, NULL);
 	return session;
 }
@@ -124,7 +130,8 @@ static const struct symbol *find_symbol(struct symbols *symbols, Dwfl_Module *mo
 	return &table->symbols.items[upto - 1];
 }
 
-static const char *find_section(Dwfl_Module *module, uint64_t address)
+/* The name of the next section after *section that has a part in `range`, or NULL. */
+static const char *next_section(Dwfl_Module *module, struct range range, Elf_Scn **section)
 {
 	Dwarf_Addr bias;
 	Elf *elf = dwfl_module_getelf(module, &bias);
@@ -132,14 +139,38 @@ static const char *find_section(Dwfl_Module *module, uint64_t address)
 
 	if (!elf || elf_getshdrstrndx(elf, &names) < 0)
 		return NULL;
-	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
+	while ((*section = elf_nextscn(elf, *section))) {
 		GElf_Shdr header;
 
-		if (gelf_getshdr(section, &header) &&
-		    (header.sh_flags & (SHF_ALLOC | SHF_TLS)) == SHF_ALLOC &&
-		    address - bias - header.sh_addr < header.sh_size)
+		if (!gelf_getshdr(*section, &header) ||
+		    (header.sh_flags & (SHF_ALLOC | SHF_TLS)) != SHF_ALLOC)
+			continue;
+
+		const uint64_t start = bias + header.sh_addr;
+		if (!range_empty(
+			    range_overlap(range, (struct range){ start, start + header.sh_size })))
 			return elf_strptr(elf, names, header.sh_name);
 	}
+	return NULL;
+}
+
+/* NULL if the module's file is not at hand. */
+static Dwfl_Module *file_of(struct plumber_target *target, const struct module *module)
+{
+	Dwfl *session = symbols_session(target);
+
+	return session ? dwfl_addrmodule(session, module->range.start) : NULL;
+}
+
+struct plumber_error *symbols_list_sections(struct plumber_target *target,
+					    const struct module *module, struct range range,
+					    section_name_vec *names)
+{
+	Dwfl_Module *file = file_of(target, module);
+	Elf_Scn *section = NULL;
+
+	for (const char *name; file && (name = next_section(file, range, &section));)
+		TRY(vec_push(names, name));
 	return NULL;
 }
 
@@ -151,11 +182,11 @@ bool symbols_locate(struct plumber_target *target, uint64_t address, struct plac
 		return false;
 	*place = (struct place){ .module = module, .offset = address - module->range.start };
 
-	Dwfl *session = symbols_session(target);
-	Dwfl_Module *file = session ? dwfl_addrmodule(session, module->range.start) : NULL;
+	Dwfl_Module *file = file_of(target, module);
+	Elf_Scn *section = NULL;
 	if (!file)
 		return true;
-	place->section = find_section(file, address);
+	place->section = next_section(file, (struct range){ address, address + 1 }, &section);
 
 	const struct symbol *symbol = find_symbol(target->symbols, file, address);
 	if (symbol) {

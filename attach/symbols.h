@@ -15,6 +15,13 @@ struct place {
 
 /* False if the address is in no module. The strings last as long as the target. */
 bool symbols_locate(struct plumber_target *target, uint64_t address, struct place *place);
+
+typedef VEC(const char *) section_name_vec;
+
+/* Appends those of a module's sections that have a part in `range`. The names are the target's. */
+struct plumber_error *symbols_list_sections(struct plumber_target *target,
+					    const struct module *module, struct range range,
+					    section_name_vec *names);
 /* The name as its programmer wrote it, to be freed. NULL if it is not mangled. */
 char *symbol_demangle(const char *symbol);
 

@@ -1,10 +1,13 @@
 #include "attach/target.h"
 
 #include <elf.h>
+#include <sys/mman.h>
 
 #include "attach/base/clock.h"
 #include "attach/base/file.h"
 #include "attach/symbols.h"
+
+#define VDSO_SIZE_LIMIT (64 * KIB)
 
 void content_free(struct content *content)
 {
@@ -15,10 +18,9 @@ void content_free(struct content *content)
 	content->residency = (struct residency){ 0 };
 }
 
-static struct plumber_error *survey(struct plumber_target *target)
+struct plumber_error *target_survey(struct plumber_target *target)
 {
 	content_free(&target->content);
-	TRY(modules_update(target));
 	vec_for_each(mapping, &target->mappings) {
 		if (target_overdue(target))
 			break;
@@ -33,7 +35,11 @@ struct plumber_error *target_hold(struct plumber_target *target, const struct ho
 	if (target->ops->hold)
 		TRY(target->ops->hold(target, options));
 
-	struct plumber_error *error = survey(target);
+	content_free(&target->content);
+
+	struct plumber_error *error = modules_update(target);
+	if (!error && !options->threads_only)
+		error = target_survey(target);
 	return error ? target_release(target, error) : NULL;
 }
 
@@ -102,6 +108,41 @@ const struct module *target_main_module(const struct plumber_target *target)
 	return modules_find(&target->modules, target_auxv(target, AT_ENTRY));
 }
 
+static const struct mapping *vdso_mapping(const struct plumber_target *target)
+{
+	const uint64_t start = target_auxv(target, AT_SYSINFO_EHDR);
+
+	return start ? mappings_find(&target->mappings, start) : NULL;
+}
+
+bool target_vdso(const struct plumber_target *target, struct module *module)
+{
+	const struct mapping *mapping = vdso_mapping(target);
+
+	if (mapping)
+		*module = (struct module){ .range = mapping->range,
+					   .path = (char *)"[vdso]",
+					   .bias = mapping->range.start };
+	return mapping;
+}
+
+int target_open_vdso(struct plumber_target *target)
+{
+	const struct mapping *mapping = vdso_mapping(target);
+
+	if (!mapping)
+		return -1;
+
+	const size_t size = min_u64(range_size(mapping->range), VDSO_SIZE_LIMIT);
+	AUTO_FREE void *bytes = malloc(size);
+	AUTO_CLOSE int fd = memfd_create("[vdso]", MFD_CLOEXEC);
+	if (!bytes || fd < 0 ||
+	    target->ops->read(target, mapping, mapping->range.start, bytes, size) != size ||
+	    write(fd, bytes, size) != (ssize_t)size)
+		return -1;
+	return take_fd(&fd);
+}
+
 void plumber_target_close(struct plumber_target *target)
 {
 	if (!target)
@@ -112,6 +153,7 @@ void plumber_target_close(struct plumber_target *target)
 	free(target->root);
 	free(target->host);
 	vec_free(&target->auxv);
+	facts_free(&target->facts);
 	mappings_free(&target->mappings);
 	modules_free(&target->modules);
 	vec_free(&target->threads);

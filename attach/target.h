@@ -6,6 +6,7 @@
 
 #include "attach/base/progress.h"
 #include "attach/base/warning.h"
+#include "attach/facts.h"
 #include "attach/mapping.h"
 #include "attach/module.h"
 #include "attach/residency.h"
@@ -23,6 +24,8 @@ void content_free(struct content *content);
 
 struct hold_options {
 	uint64_t max_pause_ns;
+	/* Leaves `content` and `kernel_words` empty: it is those that take time. */
+	bool threads_only;
 	/*
 	 * Whether a thread has stopped at a bad moment, and should run a little further.
 	 * `round` counts how often it has. Optional, and only a request: a core cannot comply.
@@ -51,6 +54,8 @@ struct target_ops {
 	/* A descriptor for the very file that is mapped, never a namesake, or -1. */
 	int (*open_file)(struct plumber_target *target, const struct mapping *mapping);
 	struct plumber_error *(*measure)(struct plumber_target *target, struct workload *workload);
+	/* Completes `facts`, or renews them, without stopping anything. */
+	struct plumber_error *(*gather_facts)(struct plumber_target *target);
 	/* Renews mappings and modules without stopping anything. NULL for a core. */
 	struct plumber_error *(*refresh)(struct plumber_target *target);
 	/* Freezes memory, and renews threads, mappings and kernel_words. NULL for a core. */
@@ -72,6 +77,7 @@ struct plumber_target {
 	/* Tells this run of the program from every other, whatever its pid. 0 if unknown. */
 	uint64_t instance;
 	u64_vec auxv; /* type and value in turn */
+	struct process_facts facts;
 	mapping_vec mappings;
 	module_vec modules;
 	char *root;		 /* its root directory as seen from here, or NULL for our own */
@@ -94,6 +100,8 @@ struct plumber_target {
 /* Stops the target if it runs, and surveys its content. On failure it is not held. */
 struct plumber_error *target_hold(struct plumber_target *target,
 				  const struct hold_options *options);
+/* Lists the content, which a hold of the threads alone has left out. */
+struct plumber_error *target_survey(struct plumber_target *target);
 /*
  * Ends the hold. `outcome` is that of the work done under it, and is returned unless the hold
  * was broken, which then is the cause to report.
@@ -122,6 +130,10 @@ size_t target_read_file(struct plumber_target *target, const struct mapping *map
 uint64_t target_auxv(const struct plumber_target *target, uint64_t type);
 /* The module of the executable, or NULL. */
 const struct module *target_main_module(const struct plumber_target *target);
+/* The kernel's library has no file, but is mapped whole. False if the target has none. */
+bool target_vdso(const struct plumber_target *target, struct module *module);
+/* A descriptor for a copy of it, or -1. */
+int target_open_vdso(struct plumber_target *target);
 /* The dynamic loader, or else the executable: where musl is, if anywhere. NULL if unknown. */
 const struct module *target_loader_or_program(const struct plumber_target *target);
 

@@ -5,6 +5,15 @@
 
 #define FRAME_LIMIT 100000
 #define GAP_COUNT_LIMIT 256
+#define DWARF_PC 16
+
+/* What call frame information says of a frame. */
+enum description {
+	UNDESCRIBED,
+	DESCRIBED,
+	DESCRIBED_AS_SIGNAL,
+	DESCRIBED_AS_OUTERMOST,
+};
 
 struct unwinding {
 	struct user_regs_struct registers; /* where libdw starts, or goes on after a gap */
@@ -16,7 +25,13 @@ struct unwinding {
 	uint64_t pc;
 	uint64_t highest_read, highest_in_frame, lowest_in_frame;
 	bool turned_back;
-	frame_vec *list; /* optional */
+	bool starts_in_call; /* registers.rip is the last byte of one */
+
+	/* Optional. */
+	frame_vec *list;
+	size_t list_limit;
+	bool changes_stacks;	 /* at a signal's frame, the list may go on downwards */
+	enum description latest; /* of the last that was listed */
 	struct plumber_error *error;
 };
 
@@ -51,15 +66,70 @@ static bool set_registers(Dwfl_Thread *thread, void *argument)
 	return dwfl_thread_state_registers(thread, 0, ARRAY_SIZE(in_dwarf_order), in_dwarf_order);
 }
 
-static struct plumber_error *list_frame(const struct unwinding *unwinding)
+static enum description describe_by(Dwarf_CFI *table, uint64_t address)
+{
+	AUTO_FREE Dwarf_Frame *frame = NULL;
+	Dwarf_Op room[3], *ops = NULL;
+	size_t count = 0;
+	bool of_signal = false;
+
+	if (!table || dwarf_cfi_addrframe(table, address, &frame) != 0)
+		return UNDESCRIBED;
+	dwarf_frame_info(frame, NULL, NULL, &of_signal);
+	if (dwarf_frame_register(frame, DWARF_PC, room, &ops, &count) == 0 && ops && !count)
+		return DESCRIBED_AS_OUTERMOST;
+	return of_signal ? DESCRIBED_AS_SIGNAL : DESCRIBED;
+}
+
+static enum description describe(Dwfl *session, uint64_t pc)
+{
+	Dwfl_Module *module = dwfl_addrmodule(session, pc);
+	Dwarf_Addr bias = 0;
+
+	if (!module)
+		return UNDESCRIBED;
+
+	Dwarf_CFI *table = dwfl_module_eh_cfi(module, &bias);
+	const enum description found = describe_by(table, pc - bias);
+	if (found != UNDESCRIBED)
+		return found;
+	table = dwfl_module_dwarf_cfi(module, &bias);
+	return describe_by(table, pc - bias);
+}
+
+static struct plumber_error *list_frame(struct unwinding *unwinding, bool is_first)
 {
 	frame_vec *list = unwinding->list;
-	const bool has_called = list->count;
+	const bool returns = !is_first && !vec_last(list)->of_signal;
+	struct frame frame = {
+		.end = UINT64_MAX,
+		/* A return address may lie past the end of the function that made the call. */
+		.pc = unwinding->pc - returns,
+		.has_called = is_first ? unwinding->starts_in_call : returns,
+	};
 
-	if (has_called)
+	if (list->count) {
 		vec_last(list)->end = unwinding->lowest_in_frame;
-	/* A return address may lie past the end of the function that made the call. */
-	return vec_push(list, (struct frame){ UINT64_MAX, unwinding->pc - has_called });
+		frame.guessed = frame.has_called && unwinding->latest == UNDESCRIBED;
+	}
+	unwinding->latest = describe(unwinding->gap.session, frame.pc);
+	frame.of_signal = unwinding->latest == DESCRIBED_AS_SIGNAL ||
+			  (returns && gap_has_code(&unwinding->gap, frame.pc) &&
+			   gap_ends_signal_handler(&unwinding->gap, unwinding->pc));
+	/* Nothing called the code that a handler returns to. */
+	if (frame.of_signal) {
+		frame.pc = unwinding->pc;
+		frame.has_called = false;
+	}
+	return vec_push(list, frame);
+}
+
+/* A handler may have a stack of its own, which can lie anywhere. */
+static bool may_change_stacks(const struct unwinding *unwinding)
+{
+	const frame_vec *list = unwinding->list;
+
+	return unwinding->changes_stacks && list->count && !vec_last(list)->has_called;
 }
 
 static int visit_frame(Dwfl_Frame *frame, void *argument)
@@ -69,12 +139,15 @@ static int visit_frame(Dwfl_Frame *frame, void *argument)
 
 	if (!dwfl_frame_pc(frame, &unwinding->pc, NULL))
 		return DWARF_CB_ABORT;
+	if (may_change_stacks(unwinding))
+		unwinding->highest_read = 0;
 	/* On one stack, each caller's frame lies above the last. */
 	if (unwinding->highest_in_frame && unwinding->highest_in_frame < unwinding->highest_read)
 		unwinding->turned_back = true;
 	unwinding->highest_read = max_u64(unwinding->highest_read, unwinding->highest_in_frame);
 	if (unwinding->turned_back ||
-	    (unwinding->list && (unwinding->error = list_frame(unwinding))))
+	    (unwinding->list && (unwinding->error = list_frame(unwinding, is_first))) ||
+	    (unwinding->list && unwinding->list->count >= unwinding->list_limit))
 		return DWARF_CB_ABORT;
 	if (gap_has_code(&unwinding->gap, unwinding->pc - !is_first))
 		unwinding->gap_start =
@@ -128,6 +201,7 @@ static bool cross_gap(struct unwinding *unwinding)
 	*registers = (struct user_regs_struct){ .rip = foothold.pc,
 						.rsp = foothold.sp,
 						.rbp = foothold.bp };
+	unwinding->starts_in_call = foothold.has_called;
 	unwinding->lowest_in_frame = unwinding->highest_in_frame = unwinding->gap.end;
 	return true;
 }
@@ -147,17 +221,81 @@ static int follow_frames(struct plumber_target *target, Dwfl *session, struct un
 	return result;
 }
 
+/* Without its file, a core may not say whether a module's mapping is executable. */
+static bool may_be_code(const struct plumber_target *target, uint64_t pc)
+{
+	const struct mapping *mapping = mappings_find(&target->mappings, pc);
+
+	return mapping && (mapping->flags & (MAPPING_EXECUTE | MAPPING_FILE));
+}
+
+/* A call through a bad pointer faults on arrival, with nothing pushed but the return address. */
+static struct plumber_error *step_out_of_nowhere(struct plumber_target *target,
+						 struct unwinding *unwinding)
+{
+	struct user_regs_struct *registers = &unwinding->registers;
+	const struct saved_memory memory = unwinding->memory;
+	const uint64_t caller = memory.word_at(memory.context, registers->rsp);
+
+	if (may_be_code(target, registers->rip) || !may_be_code(target, caller))
+		return NULL;
+	TRY(vec_push(unwinding->list, (struct frame){ .pc = registers->rip }));
+	unwinding->lowest_in_frame = registers->rsp;
+	unwinding->starts_in_call = true;
+	registers->rip = caller - 1;
+	registers->rsp += WORD;
+	return NULL;
+}
+
+static struct plumber_error *list_frames(struct plumber_target *target, const struct thread *thread,
+					 struct unwinding *unwinding)
+{
+	Dwfl *session = attached_session(target);
+
+	if (!session || !thread->has_registers)
+		return NULL;
+	unwinding->registers = thread->registers;
+	TRY(step_out_of_nowhere(target, unwinding));
+	follow_frames(target, session, unwinding);
+	return unwinding->error;
+}
+
 struct plumber_error *unwind_frames(struct plumber_target *target, const struct thread *thread,
 				    struct saved_memory memory, frame_vec *frames)
 {
-	struct unwinding unwinding = { .registers = thread->registers,
-				       .memory = memory,
-				       .list = frames };
-	Dwfl *session = attached_session(target);
+	struct unwinding unwinding = { .memory = memory,
+				       .list = frames,
+				       .list_limit = FRAME_LIMIT };
 
-	if (session && thread->has_registers)
-		follow_frames(target, session, &unwinding);
-	return unwinding.error;
+	return list_frames(target, thread, &unwinding);
+}
+
+struct plumber_error *unwind_backtrace(struct plumber_target *target, const struct thread *thread,
+				       struct saved_memory memory, size_t limit,
+				       struct backtrace *backtrace)
+{
+	frame_vec *frames = &backtrace->frames;
+	struct unwinding unwinding = {
+		.memory = memory, .list = frames, .list_limit = limit, .changes_stacks = true
+	};
+
+	TRY(list_frames(target, thread, &unwinding));
+	if (!frames->count)
+		return thread->has_registers
+			       ? vec_push(frames, (struct frame){ .pc = thread->registers.rip })
+			       : NULL;
+	backtrace->complete = unwinding.latest == DESCRIBED_AS_OUTERMOST ||
+			      unwinding.crossing == CROSSING_TO_THREAD_START ||
+			      returns_into_entry(target, vec_last(frames)->pc);
+
+	/* Where nothing describes a frame, libdw follows rbp, which may hold anything. */
+	for (size_t i = 1; i < frames->count; i++) {
+		if (frames->items[i].guessed && !may_be_code(target, frames->items[i].pc)) {
+			frames->count = i;
+			backtrace->complete = false;
+		}
+	}
+	return NULL;
 }
 
 enum unwind_end unwind_thread(struct plumber_target *target, const struct thread *thread,

@@ -23,6 +23,9 @@ struct saved_memory {
 struct frame {
 	uint64_t end; /* where its own words end. The registers that it saved are its caller's. */
 	uint64_t pc;  /* within the instruction that it is at */
+	bool has_called; /* so pc + 1 is a return address */
+	bool of_signal;	 /* the kernel made it, to run a handler */
+	bool guessed; /* no call frame information led here, so frames before it may be missing */
 };
 
 typedef VEC(struct frame) frame_vec;
@@ -30,6 +33,16 @@ typedef VEC(struct frame) frame_vec;
 /* The frames that can be followed, innermost first. The last extends to the end of the stack. */
 struct plumber_error *unwind_frames(struct plumber_target *target, const struct thread *thread,
 				    struct saved_memory memory, frame_vec *frames);
+
+struct backtrace {
+	frame_vec frames;
+	bool complete; /* they lead to where the thread began */
+};
+
+/* Up to `limit` of the same frames, which here go on from a signal stack to the thread's own. */
+struct plumber_error *unwind_backtrace(struct plumber_target *target, const struct thread *thread,
+				       struct saved_memory memory, size_t limit,
+				       struct backtrace *backtrace);
 
 /* The target need not be held any more. */
 enum unwind_end unwind_thread(struct plumber_target *target, const struct thread *thread,

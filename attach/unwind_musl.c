@@ -71,7 +71,7 @@ static bool starts_thread(const struct gap *gap, uint64_t pc)
 	       CODE_IS(gap, pc - 3, "\x41\xff\xd1\x89\xc7"); /* call *%r9; mov %eax,%edi */
 }
 
-static bool ends_signal_handler(const struct gap *gap, uint64_t pc)
+bool gap_ends_signal_handler(const struct gap *gap, uint64_t pc)
 {
 	return CODE_IS(gap, pc, "\x48\xc7\xc0\x0f\0\0\0\x0f\x05"); /* rt_sigreturn */
 }
@@ -139,7 +139,7 @@ static struct foothold interrupted_at(const struct gap *gap, uint64_t context)
 
 	return (struct foothold){ word_at(gap, registers + REG_RIP * WORD),
 				  word_at(gap, registers + REG_RSP * WORD),
-				  word_at(gap, registers + REG_RBP * WORD) };
+				  word_at(gap, registers + REG_RBP * WORD), false };
 }
 
 enum crossing gap_cross(struct gap *gap, struct foothold *foothold)
@@ -151,7 +151,7 @@ enum crossing gap_cross(struct gap *gap, struct foothold *foothold)
 
 		if (!is_code(gap, pc))
 			continue;
-		if (ends_signal_handler(gap, pc)) {
+		if (gap_ends_signal_handler(gap, pc)) {
 			*foothold = interrupted_at(gap, gap->end + WORD);
 			return CROSSING_TO_CALLER;
 		}
@@ -166,7 +166,7 @@ enum crossing gap_cross(struct gap *gap, struct foothold *foothold)
 			continue;
 		if (call == CALL_PERHAPS_TO_LIBC) {
 			*foothold = (struct foothold){ pc - 1, gap->end + WORD,
-						       callers_frame_pointer(gap, foothold) };
+						       callers_frame_pointer(gap, foothold), true };
 			return CROSSING_TO_CALLER;
 		}
 		passed_program = true;

@@ -11,6 +11,7 @@
 /* Enough of a thread's state to go on unwinding from. */
 struct foothold {
 	uint64_t pc, sp, bp;
+	bool has_called; /* so pc is the last byte of the call */
 };
 
 struct gap {
@@ -27,6 +28,8 @@ enum crossing {
 };
 
 bool gap_has_code(const struct gap *gap, uint64_t pc);
+/* Whether a return address is that of a signal handler. */
+bool gap_ends_signal_handler(const struct gap *gap, uint64_t pc);
 /* Looks upwards from foothold->sp, and moves the foothold to the other side. */
 enum crossing gap_cross(struct gap *gap, struct foothold *foothold);
 /* Whether a return address is that of the first call that a process makes. */

@@ -99,6 +99,12 @@ static struct plumber_error *measure(struct plumber_target *target, struct workl
 	return NULL;
 }
 
+/* The others were in the notes. */
+static struct plumber_error *gather_facts(struct plumber_target *target)
+{
+	return arguments_recover(dump_of(target));
+}
+
 static void dump_close(struct plumber_target *target)
 {
 	struct dump *dump = dump_of(target);
@@ -123,6 +129,7 @@ static const struct target_ops dump_ops = {
 	.weigh = dump_weigh,
 	.open_file = binaries_open,
 	.measure = measure,
+	.gather_facts = gather_facts,
 	.close = dump_close,
 };
 

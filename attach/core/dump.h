@@ -21,6 +21,7 @@ struct dump {
 	range_vec variables;	     /* the data and bss of the modules */
 	const char *exe, *sysroot;   /* as the caller gave them, while opening */
 	char command[17];	     /* the kernel's short name for the program */
+	char command_line[81];	     /* the start of its arguments */
 	bool lists_files;	     /* it says which mappings are files */
 	uint64_t name_bytes;	     /* of all paths, against a limit */
 
@@ -55,6 +56,11 @@ struct plumber_error *dump_weigh(struct plumber_target *target);
 
 /* Fills in pid, auxv and threads, and lists the mapped files if the core does. */
 struct plumber_error *notes_read(struct dump *dump, const range_vec *notes, mapping_vec *files);
+
+/* arguments.c */
+
+/* Adds them to the target's facts, unless they are there. */
+struct plumber_error *arguments_recover(struct dump *dump);
 
 /* linkmap.c */
 

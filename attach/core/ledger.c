@@ -18,6 +18,11 @@ enum kind {
 	/* No verdict depends on those from here on. */
 	KIND_RESIDENT = 9,
 	KIND_FIGURES = 10,
+	KIND_FACTS = 11,
+	KIND_ARGUMENT = 12,
+	KIND_THREAD = 13,
+	KIND_FILE = 14,
+	KIND_SIGNAL = 15,
 };
 
 enum {
@@ -50,6 +55,35 @@ enum {
 enum {
 	WARNING_CODE,
 	WARNING_MESSAGE
+};
+/* The records of the facts and of a thread both start with these. */
+enum {
+	CPU_KNOWN,
+	CPU_USER,
+	CPU_SYSTEM,
+	CPU_NUMBERS
+};
+enum {
+	FACTS_ABRIDGED = CPU_NUMBERS,
+	FACTS_HAS_FILES,
+	FACTS_FILE_LIMIT,
+	FACTS_HARD_FILE_LIMIT,
+	FACTS_MAPPING_LIMIT,
+	FACTS_NUMBERS
+};
+enum {
+	THREAD_TID = CPU_NUMBERS,
+	THREAD_STATE,
+	THREAD_NUMBERS
+};
+enum {
+	SIGNAL_NUMBER,
+	SIGNAL_TID,
+	SIGNAL_HAS_DETAILS,
+	SIGNAL_CODE,
+	SIGNAL_ADDRESS,
+	SIGNAL_SENDER,
+	SIGNAL_NUMBERS
 };
 
 /* A reader that does not know the kind must give up, or its verdicts could be wrong. */
@@ -144,6 +178,56 @@ static void put_warning(FILE *out, const struct warning *warning)
 	    STRINGS(warning->public.code, warning->public.message));
 }
 
+#define CPU_FIELDS(cpu) \
+	[CPU_KNOWN] = (cpu).known, [CPU_USER] = (cpu).user_ns, [CPU_SYSTEM] = (cpu).system_ns
+
+static void put_thread(FILE *out, const struct thread_facts *thread)
+{
+	const uint64_t numbers[THREAD_NUMBERS] = {
+		CPU_FIELDS(thread->cpu),
+		[THREAD_TID] = thread->tid,
+		[THREAD_STATE] = (uint8_t)thread->state,
+	};
+
+	put(out, KIND_THREAD, numbers, THREAD_NUMBERS, STRINGS(thread->name));
+}
+
+static void put_signal(FILE *out, const struct signal_facts *signal)
+{
+	const uint64_t numbers[SIGNAL_NUMBERS] = {
+		[SIGNAL_NUMBER] = (uint64_t)signal->number,
+		[SIGNAL_TID] = (uint64_t)signal->tid,
+		[SIGNAL_HAS_DETAILS] = signal->has_details,
+		[SIGNAL_CODE] = (uint64_t)signal->code,
+		[SIGNAL_ADDRESS] = signal->address,
+		[SIGNAL_SENDER] = (uint64_t)signal->sender,
+	};
+
+	put(out, KIND_SIGNAL, numbers, SIGNAL_NUMBERS, NO_STRINGS);
+}
+
+static void put_facts(FILE *out, const struct process_facts *facts)
+{
+	const uint64_t numbers[FACTS_NUMBERS] = {
+		CPU_FIELDS(facts->cpu),
+		[FACTS_ABRIDGED] = facts->arguments_abridged,
+		[FACTS_HAS_FILES] = facts->has_files,
+		[FACTS_FILE_LIMIT] = facts->file_limit,
+		[FACTS_HARD_FILE_LIMIT] = facts->hard_file_limit,
+		[FACTS_MAPPING_LIMIT] = facts->mapping_limit,
+	};
+
+	put(out, KIND_FACTS, numbers, FACTS_NUMBERS, NO_STRINGS);
+	vec_for_each(argument, &facts->arguments)
+		put(out, KIND_ARGUMENT, NULL, 0, STRINGS(*argument));
+	vec_for_each(thread, &facts->threads)
+		put_thread(out, thread);
+	vec_for_each(file, &facts->files)
+		put(out, KIND_FILE, &file->descriptor, 1, STRINGS(file->name));
+	if (facts->signal.number)
+		put_signal(out, &facts->signal);
+}
+
 void ledger_write(FILE *out, const struct plumber_target *target, const range_vec *unreadable)
 {
 	fwrite(&(uint64_t){ VERSION }, WORD, 1, out);
@@ -162,6 +246,7 @@ void ledger_write(FILE *out, const struct plumber_target *target, const range_ve
 		put_ranges(out, KIND_RESIDENT, &target->content.residency.anonymous);
 		put(out, KIND_FIGURES, target->content.residency.figures, FIGURE_COUNT, NO_STRINGS);
 	}
+	put_facts(out, &target->facts);
 }
 
 /* An older writer knew fewer fields, so those past the end are 0 and "". */
@@ -271,8 +356,48 @@ static void get_figures(const struct record *record, struct residency *residency
 		residency->figures[i] = min_u64(number(record, i), ADDRESS_LIMIT);
 }
 
+static struct cpu_time get_cpu_time(const struct record *record)
+{
+	return (struct cpu_time){ number(record, CPU_KNOWN), number(record, CPU_USER),
+				  number(record, CPU_SYSTEM) };
+}
+
+static void get_facts(const struct record *record, struct process_facts *facts)
+{
+	facts->cpu = get_cpu_time(record);
+	facts->arguments_abridged = number(record, FACTS_ABRIDGED);
+	facts->has_files = number(record, FACTS_HAS_FILES);
+	facts->file_limit = number(record, FACTS_FILE_LIMIT);
+	facts->hard_file_limit = number(record, FACTS_HARD_FILE_LIMIT);
+	facts->mapping_limit = number(record, FACTS_MAPPING_LIMIT);
+}
+
+static struct plumber_error *get_thread(const struct record *record, struct process_facts *facts)
+{
+	struct thread_facts thread = { .tid = number(record, THREAD_TID),
+				       .cpu = get_cpu_time(record),
+				       .state = (char)number(record, THREAD_STATE) };
+
+	snprintf(thread.name, sizeof(thread.name), "%s", string(record, 0));
+	return vec_push(&facts->threads, thread);
+}
+
+static struct signal_facts get_signal(const struct record *record)
+{
+	return (struct signal_facts){
+		.number = (int)number(record, SIGNAL_NUMBER),
+		.tid = (pid_t)number(record, SIGNAL_TID),
+		.has_details = number(record, SIGNAL_HAS_DETAILS),
+		.code = (int)number(record, SIGNAL_CODE),
+		.address = number(record, SIGNAL_ADDRESS),
+		.sender = (pid_t)number(record, SIGNAL_SENDER),
+	};
+}
+
 static struct plumber_error *get(struct dump *dump, const struct record *record)
 {
+	struct process_facts *facts = &dump->target.facts;
+
 	switch (record->header.kind) {
 	case KIND_PROCESS:
 		return get_process(&dump->target, record);
@@ -294,6 +419,18 @@ static struct plumber_error *get(struct dump *dump, const struct record *record)
 		return get_ranges(dump, record, &dump->recorded.residency.anonymous);
 	case KIND_FIGURES:
 		get_figures(record, &dump->recorded.residency);
+		return NULL;
+	case KIND_FACTS:
+		get_facts(record, facts);
+		return NULL;
+	case KIND_ARGUMENT:
+		return facts_add_argument(facts, string(record, 0));
+	case KIND_THREAD:
+		return get_thread(record, facts);
+	case KIND_FILE:
+		return facts_add_file(facts, number(record, 0), string(record, 0));
+	case KIND_SIGNAL:
+		facts->signal = get_signal(record);
 		return NULL;
 	default:
 		return record->header.flags & RECORD_ESSENTIAL ? too_new(dump) : NULL;

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <sys/procfs.h>
 
+#include "attach/base/clock.h"
 #include "attach/core/dump.h"
 #include "attach/core/ledger.h"
 
@@ -34,6 +35,46 @@ static bool is_fatal_fault(int signal)
 	       signal == SIGABRT || signal == SIGSYS;
 }
 
+static uint64_t nanoseconds(struct timeval time)
+{
+	return (uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_usec * MICROSECOND;
+}
+
+/* gcore leaves the times at 0, and gives as the signal the one with which it stopped the thread. */
+static struct plumber_error *note_facts(struct plumber_target *target,
+					const struct elf_prstatus *status)
+{
+	struct thread_facts thread = {
+		.tid = (uint64_t)status->pr_pid,
+		.cpu = { .user_ns = nanoseconds(status->pr_utime),
+			 .system_ns = nanoseconds(status->pr_stime) },
+	};
+
+	if (!target->threads.count && status->pr_cursig > 0 && status->pr_cursig != SIGSTOP)
+		target->facts.signal =
+			(struct signal_facts){ .number = status->pr_cursig, .tid = status->pr_pid };
+	return vec_push(&target->facts.threads, thread);
+}
+
+/* The kernel gives the leader the time of the whole process, and records no name but the leader's.
+ */
+static void settle_thread_facts(struct dump *dump)
+{
+	struct process_facts *facts = &dump->target.facts;
+	bool has_times = false;
+
+	vec_for_each(thread, &facts->threads)
+		has_times |= thread->cpu.user_ns || thread->cpu.system_ns;
+	vec_for_each(thread, &facts->threads) {
+		thread->cpu.known = has_times;
+		if (thread->tid != (uint64_t)dump->target.pid)
+			continue;
+		facts->cpu = thread->cpu;
+		thread->cpu = (struct cpu_time){ 0 };
+		memcpy(thread->name, dump->command, sizeof(thread->name) - 1);
+	}
+}
+
 /* The thread that the signal hit comes first, although all of them carry its number. */
 static struct plumber_error *read_status(struct dump *dump, struct range value)
 {
@@ -45,6 +86,7 @@ static struct plumber_error *read_status(struct dump *dump, struct range value)
 	if (threads->count == THREAD_LIMIT)
 		return corefile_exceeds(&dump->file, THREAD_LIMIT, "threads");
 	TRY(read_start(dump, value, &status, sizeof(status)));
+	TRY(note_facts(&dump->target, &status));
 
 	struct thread thread = {
 		.tid = status.pr_pid,
@@ -57,13 +99,20 @@ static struct plumber_error *read_status(struct dump *dump, struct range value)
 }
 
 /* A signal that another process sent finds the thread at no moment in particular. */
-static struct plumber_error *read_signal(const struct dump *dump, struct range value,
+static struct plumber_error *read_signal(struct dump *dump, struct range value,
 					 struct thread *thread)
 {
+	struct signal_facts *fatal = &dump->target.facts.signal;
 	siginfo_t signal = { 0 };
 
 	TRY(read_start(dump, value, &signal, sizeof(signal)));
 	thread->crashed &= signal.si_code > 0 || signal.si_pid == dump->target.pid;
+	if (thread->tid == fatal->tid && signal.si_signo == fatal->number) {
+		fatal->has_details = true;
+		fatal->code = signal.si_code;
+		fatal->address = signal_has_address(fatal) ? (uintptr_t)signal.si_addr : 0;
+		fatal->sender = signal_has_sender(fatal) ? signal.si_pid : 0;
+	}
 	return NULL;
 }
 
@@ -86,6 +135,7 @@ static struct plumber_error *read_process(struct dump *dump, struct range value)
 	TRY(read_start(dump, value, &process, sizeof(process)));
 	dump->target.pid = process.pr_pid;
 	memcpy(dump->command, process.pr_fname, sizeof(process.pr_fname));
+	memcpy(dump->command_line, process.pr_psargs, sizeof(process.pr_psargs));
 	return NULL;
 }
 
@@ -131,6 +181,8 @@ static struct plumber_error *read_ledger(struct dump *dump, struct range value)
 {
 	AUTO_FREE char *bytes = NULL;
 
+	/* A snapshot's standard notes are for debuggers, and have no facts. */
+	facts_free(&dump->target.facts);
 	TRY(read_whole(dump, value, &bytes));
 	return ledger_read(dump, bytes, range_size(value));
 }
@@ -202,5 +254,8 @@ struct plumber_error *notes_read(struct dump *dump, const range_vec *notes, mapp
 		return corefile_damaged(&dump->file, "it has the registers of no thread");
 	if (!target->pid)
 		target->pid = target->threads.items[0].tid;
+	if (!dump->is_snapshot)
+		settle_thread_facts(dump);
+	facts_sort(&target->facts);
 	return NULL;
 }

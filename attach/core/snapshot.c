@@ -180,6 +180,7 @@ struct plumber_error *snapshot_write(struct plumber_target *target, const char *
 				     .progress = progress,
 				     .file = { .fd = output.fd, .name = path } };
 	TRY(reserve_window(&snapshot));
+	TRY(target->ops->gather_facts(target));
 	TRY(target_hold(target, hold));
 	TRY(target_release(target, copy_memory(&snapshot)));
 

@@ -15,6 +15,8 @@ enum {
 	STAT_STATE = 3,
 	STAT_PARENT = 4,
 	STAT_FLAGS = 9,
+	STAT_USER_TIME = 14,
+	STAT_SYSTEM_TIME = 15,
 	STAT_START_TIME = 22
 };
 enum {
@@ -28,7 +30,10 @@ bool task_stat_read(int task_dir, struct task_stat *stat)
 	AUTO_FREE char *text = read_text(task_dir, "stat");
 	/* The name before this may itself hold spaces and parentheses. */
 	const char *space = text ? strrchr(text, ')') : NULL;
+	const char *name = space ? strchr(text, '(') : NULL;
 
+	if (name)
+		snprintf(stat->name, sizeof(stat->name), "%.*s", (int)(space - name - 1), name + 1);
 	for (int field = STAT_STATE; space && (space = strchr(space + 1, ' ')); field++) {
 		const uint64_t number = strtoull(space + 1, NULL, 10);
 
@@ -40,6 +45,10 @@ bool task_stat_read(int task_dir, struct task_stat *stat)
 			stat->kernel_thread = number & PF_KTHREAD;
 			stat->exiting = number & PF_EXITING;
 			stat->forked = number & PF_FORKNOEXEC;
+		} else if (field == STAT_USER_TIME) {
+			stat->user_ticks = number;
+		} else if (field == STAT_SYSTEM_TIME) {
+			stat->system_ticks = number;
 		} else if (field == STAT_START_TIME) {
 			stat->start_ticks = number;
 			return true;

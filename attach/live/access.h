@@ -19,10 +19,11 @@ struct access_facts {
 
 /* The fields of /proc/PID/stat that are used. */
 struct task_stat {
+	char name[TASK_NAME_SIZE];
 	char state;
 	pid_t parent;
 	bool kernel_thread, forked, exiting;
-	uint64_t start_ticks;
+	uint64_t user_ticks, system_ticks, start_ticks;
 };
 
 bool task_stat_read(int task_dir, struct task_stat *stat);

@@ -123,7 +123,8 @@ static int compare_threads(const void *a, const void *b, void *leader)
 }
 
 /* What remains to be done once the threads are listed. */
-static struct plumber_error *observe_still(struct process *process)
+static struct plumber_error *observe_still(struct process *process,
+					   const struct hold_options *options)
 {
 	struct plumber_target *target = &process->target;
 
@@ -133,10 +134,11 @@ static struct plumber_error *observe_still(struct process *process)
 		compare_threads, &target->pid);
 	TRY(process_use_thread(process, target->threads.items[0].tid));
 	TRY(maps_update(process, false));
-	return kernel_roots_read(process);
+	target->kernel_words.count = 0;
+	return options->threads_only ? NULL : kernel_roots_read(process);
 }
 
-static struct plumber_error *observe(struct process *process)
+static struct plumber_error *observe(struct process *process, const struct hold_options *options)
 {
 	struct plumber_target *target = &process->target;
 	const struct board *board = process->hold.board;
@@ -155,10 +157,11 @@ static struct plumber_error *observe(struct process *process)
 				"so its registers could not be read; scan again later",
 				slot->thread.tid));
 	}
-	return observe_still(process);
+	return observe_still(process, options);
 }
 
-static struct plumber_error *observe_ending(struct process *process)
+static struct plumber_error *observe_ending(struct process *process,
+					    const struct hold_options *options)
 {
 	struct plumber_target *target = &process->target;
 
@@ -170,7 +173,7 @@ static struct plumber_error *observe_ending(struct process *process)
 		TRY(warning_add(&target->warnings, "thread_not_stopped", IMPACT_ROOTS_MISSING, 0,
 				"a thread exited at the same instant as the process, so its "
 				"registers could not be read; run the command again"));
-	return observe_still(process);
+	return observe_still(process, options);
 }
 
 /* With `count` 0, for all threads. */
@@ -206,12 +209,12 @@ struct plumber_error *hold_begin(struct plumber_target *target, const struct hol
 	target->threads.count = 0;
 	warnings_free(&target->warnings);
 	if (process->ending.threads)
-		return observe_ending(process);
+		return observe_ending(process, options);
 	TRY(start_hold(process, NULL, 0, options->max_pause_ns));
 	if (!settle(process, options))
 		return hold_end(target) ?: process_gone(process);
 
-	struct plumber_error *error = observe(process);
+	struct plumber_error *error = observe(process, options);
 	return error ? target_release(target, error) : NULL;
 }
 

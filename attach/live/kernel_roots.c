@@ -76,7 +76,6 @@ struct plumber_error *kernel_roots_read(struct process *process)
 
 	process->target.catches_segv =
 		status && (text_number(status, "SigCgt:", 16) >> (SIGSEGV - 1) & 1);
-	process->target.kernel_words.count = 0;
 	TRY(take_values(process, timers, "signal:", "/"));
 	return read_descriptors(process);
 }

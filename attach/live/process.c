@@ -244,6 +244,23 @@ static struct plumber_error *refresh(struct plumber_target *target)
 	return modules_update(target);
 }
 
+/* Of a process that has gone, what was known stays. */
+static struct plumber_error *gather_facts(struct plumber_target *target)
+{
+	struct process *process = process_of(target);
+	CLEANUP(facts_free) struct process_facts facts = { 0 };
+
+	if (!process_alive(process) || !succeeded(find_live_thread(process)))
+		return NULL;
+	TRY(facts_read(process, &facts));
+	if (process_alive(process)) {
+		facts_free(&target->facts);
+		target->facts = facts;
+		facts = (struct process_facts){ 0 };
+	}
+	return NULL;
+}
+
 static void process_close(struct plumber_target *target)
 {
 	struct process *process = process_of(target);
@@ -263,6 +280,7 @@ static const struct target_ops process_ops = {
 	.weigh = weigh_process,
 	.open_file = backing_open,
 	.measure = measure,
+	.gather_facts = gather_facts,
 	.refresh = refresh,
 	.hold = hold_begin,
 	.release = hold_end,

@@ -85,6 +85,9 @@ DIR *descriptors_list(const struct process *process);
 size_t descriptors_count(const struct process *process);
 struct plumber_error *kernel_roots_read(struct process *process);
 
+/* facts.c */
+struct plumber_error *facts_read(const struct process *process, struct process_facts *facts);
+
 /* hold.c */
 struct plumber_error *hold_begin(struct plumber_target *target, const struct hold_options *options);
 /* Holds those of these threads that are running, and leaves their registers on the board. */

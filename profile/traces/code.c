@@ -1,13 +1,11 @@
 #include "profile/traces/code.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 
 #include "attach/symbols.h"
 #include "profile/traces/lines.h"
 
 #define INFLATED_DWARF_LIMIT (2 * GIB)
-#define VDSO_SIZE_LIMIT (64 * KIB)
 
 static int reopen(struct plumber_target *stand_in, const struct mapping *mapping)
 {
@@ -72,29 +70,6 @@ static struct plumber_error *add_file(struct code_map *map, const struct module 
 	return NULL;
 }
 
-/* The kernel's library has no file, but is mapped whole. */
-static struct plumber_error *add_vdso(struct code_map *map)
-{
-	const struct mapping *mapping =
-		mappings_find(&map->target->mappings, target_auxv(map->target, AT_SYSINFO_EHDR));
-	char name[] = "[vdso]";
-
-	if (!mapping)
-		return NULL;
-
-	const struct module module = { .range = mapping->range,
-				       .path = name,
-				       .bias = mapping->range.start };
-	const size_t size = min_u64(range_size(mapping->range), VDSO_SIZE_LIMIT);
-	AUTO_FREE void *bytes = malloc(size);
-	AUTO_CLOSE int fd = memfd_create(name, MFD_CLOEXEC);
-	if (!bytes || fd < 0 ||
-	    map->target->ops->read(map->target, mapping, module.bias, bytes, size) != size ||
-	    write(fd, bytes, size) != (ssize_t)size)
-		return add_file(map, &module, -1);
-	return add_file(map, &module, take_fd(&fd));
-}
-
 struct plumber_error *code_map_init(struct code_map *map, struct plumber_target *target)
 {
 	*map = (struct code_map){ .target = target, .allowance = INFLATED_DWARF_LIMIT, .root = -1 };
@@ -102,7 +77,9 @@ struct plumber_error *code_map_init(struct code_map *map, struct plumber_target 
 		map->root = open(target->root, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	snprintf(map->root_path, sizeof(map->root_path), "/proc/self/fd/%d", map->root);
 	TRY(code_map_update(map));
-	return add_vdso(map);
+
+	struct module vdso;
+	return target_vdso(target, &vdso) ? add_file(map, &vdso, target_open_vdso(target)) : NULL;
 }
 
 static bool is_known(const struct code_map *map, const struct module *module)

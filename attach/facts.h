@@ -1,0 +1,68 @@
+/* What the kernel knows of a process, apart from its memory. No verdict depends on any of it. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "attach/base/vec.h"
+
+#define THREAD_NAME_SIZE 16
+
+struct cpu_time {
+	bool known;
+	uint64_t user_ns, system_ns;
+};
+
+struct thread_facts {
+	uint64_t tid;
+	struct cpu_time cpu;
+	char name[THREAD_NAME_SIZE]; /* or "" */
+	char state;		     /* the letter that ps showed before the hold, or 0 */
+};
+
+struct file_facts {
+	uint64_t descriptor;
+	char *name; /* as in /proc/PID/fd */
+};
+
+/* The one that ended the process. */
+struct signal_facts {
+	int number; /* 0 if there was none */
+	pid_t tid;
+	bool has_details;
+	int code;
+	uint64_t address; /* if signal_has_address() */
+	pid_t sender;	  /* if signal_has_sender() */
+};
+
+/* A zeroed one knows nothing. */
+struct process_facts {
+	VEC(char *) arguments;
+	/* There is then one, in which they are joined by spaces, and perhaps cut short. */
+	bool arguments_abridged;
+	struct cpu_time cpu;		  /* with that of the threads that have exited */
+	VEC(struct thread_facts) threads; /* sorted */
+	bool has_files;
+	VEC(struct file_facts) files; /* sorted */
+	/* Each is 0 if unknown. */
+	uint64_t file_limit, hard_file_limit, mapping_limit;
+	struct signal_facts signal;
+};
+
+/* Both copy the text. */
+struct plumber_error *facts_add_argument(struct process_facts *facts, const char *text);
+struct plumber_error *facts_add_file(struct process_facts *facts, uint64_t descriptor,
+				     const char *name);
+void facts_sort(struct process_facts *facts);
+struct thread_facts facts_of_thread(const struct process_facts *facts, pid_t tid);
+void facts_free(struct process_facts *facts);
+
+bool signal_has_address(const struct signal_facts *signal);
+bool signal_has_sender(const struct signal_facts *signal);
+/* "SIGSEGV". NULL for one that does not end a process with a core. */
+const char *signal_name(const struct signal_facts *signal);
+
+struct signal_cause {
+	const char *name, *meaning; /* "SEGV_MAPERR", and that in words; NULL if unknown */
+};
+
+struct signal_cause signal_cause(const struct signal_facts *signal);
