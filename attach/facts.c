@@ -40,7 +40,7 @@ struct thread_facts facts_of_thread(const struct process_facts *facts, pid_t tid
 	return (struct thread_facts){ .tid = (uint64_t)tid };
 }
 
-void facts_free(struct process_facts *facts)
+void process_facts_free(struct process_facts *facts)
 {
 	vec_for_each(argument, &facts->arguments)
 		free(*argument);

@@ -54,7 +54,7 @@ struct plumber_error *facts_add_file(struct process_facts *facts, uint64_t descr
 				     const char *name);
 void facts_sort(struct process_facts *facts);
 struct thread_facts facts_of_thread(const struct process_facts *facts, pid_t tid);
-void facts_free(struct process_facts *facts);
+void process_facts_free(struct process_facts *facts);
 
 bool signal_has_address(const struct signal_facts *signal);
 bool signal_has_sender(const struct signal_facts *signal);

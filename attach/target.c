@@ -153,7 +153,7 @@ void plumber_target_close(struct plumber_target *target)
 	free(target->root);
 	free(target->host);
 	vec_free(&target->auxv);
-	facts_free(&target->facts);
+	process_facts_free(&target->facts);
 	mappings_free(&target->mappings);
 	modules_free(&target->modules);
 	vec_free(&target->threads);

@@ -9,6 +9,8 @@
  *     finish, list_arenas                     released: what it reads must decide nothing
  *     describe                                at any time after that, or never
  *
+ * For an outline, list_arenas comes straight after survey, and there are no cells.
+ *
  * What it finds wrong with the heap is a warning or damage. An error ends the scan.
  */
 #pragma once

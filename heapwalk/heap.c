@@ -269,6 +269,14 @@ static struct plumber_error *gather_arenas(struct heap *heap, const struct walke
 	return NULL;
 }
 
+struct plumber_error *heap_outline(struct heap *heap)
+{
+	vec_for_each(walker, &heap->walkers)
+		if (!walker->allocator->is_dormant(walker->state))
+			TRY(gather_arenas(heap, walker));
+	return NULL;
+}
+
 struct plumber_error *heap_finish(struct heap *heap, struct saved_memory saved)
 {
 	heap->saved = saved;

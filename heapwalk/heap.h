@@ -67,6 +67,8 @@ struct plumber_error *heap_finish(struct heap *heap, struct saved_memory saved);
 /* Fills in empty facts, which are to be freed even on failure. `cached` is sorted, and all free. */
 struct plumber_error *heap_describe(const struct heap *heap, size_t walker,
 				    struct allocator_facts *facts);
+/* In place of the walk and of heap_finish(): names the regions' arenas, and finds no block. */
+struct plumber_error *heap_outline(struct heap *heap);
 /* The bytes in foreign and unsure cells. */
 uint64_t heap_bytes_in_doubt(const struct heap *heap);
 void heap_free(struct heap *heap);

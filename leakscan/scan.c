@@ -170,6 +170,14 @@ struct plumber_error *scan_check(struct plumber_target *target, const struct sca
 	return size_up(scan, &workload);
 }
 
+struct saved_memory scan_stack_memory(const struct plumber_scan *scan)
+{
+	if (!scan->target->ops->hold)
+		return core_as_memory(scan->target);
+	return scan->is_sketch ? stack_copies_as_memory(&scan->stack_copies)
+			       : graph_as_memory(&scan->graph);
+}
+
 void plumber_scan_free(struct plumber_scan *scan)
 {
 	if (!scan)
@@ -184,6 +192,7 @@ void plumber_scan_free(struct plumber_scan *scan)
 	account_free(scan->account);
 	graph_free(&scan->graph);
 	heap_free(&scan->heap);
+	stack_copies_free(&scan->stack_copies);
 	vec_free(&scan->stacks);
 	warnings_free(&scan->warnings);
 	free(scan);

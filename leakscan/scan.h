@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "attach/stack_copies.h"
 #include "leakscan/graph.h"
 
 #define DEFAULT_MAX_PAUSE (3 * SECOND)
@@ -64,6 +65,11 @@ struct plumber_scan {
 	struct heap heap;
 	struct graph graph;
 
+	/* See sketch.h. */
+	bool is_sketch;
+	bool outlined_late; /* the mappings and regions were read after release */
+	stack_copy_vec stack_copies;
+
 	struct plumber_total totals[PLUMBER_REACHED + 1];
 	struct fold *fold;
 	struct groups *groups;
@@ -81,6 +87,9 @@ struct plumber_error *scan_run(struct plumber_target *target, const struct scan_
 
 /* Fails as scan_run() would before it stops the target, and stops nothing. */
 struct plumber_error *scan_check(struct plumber_target *target, const struct scan_options *options);
+
+/* The threads' stacks as they were while held, for unwinding. */
+struct saved_memory scan_stack_memory(const struct plumber_scan *scan);
 
 static inline void scan_freep(struct plumber_scan **scan)
 {

@@ -182,7 +182,7 @@ static struct plumber_error *read_ledger(struct dump *dump, struct range value)
 	AUTO_FREE char *bytes = NULL;
 
 	/* A snapshot's standard notes are for debuggers, and have no facts. */
-	facts_free(&dump->target.facts);
+	process_facts_free(&dump->target.facts);
 	TRY(read_whole(dump, value, &bytes));
 	return ledger_read(dump, bytes, range_size(value));
 }

@@ -248,13 +248,13 @@ static struct plumber_error *refresh(struct plumber_target *target)
 static struct plumber_error *gather_facts(struct plumber_target *target)
 {
 	struct process *process = process_of(target);
-	CLEANUP(facts_free) struct process_facts facts = { 0 };
+	CLEANUP(process_facts_free) struct process_facts facts = { 0 };
 
 	if (!process_alive(process) || !succeeded(find_live_thread(process)))
 		return NULL;
 	TRY(facts_read(process, &facts));
 	if (process_alive(process)) {
-		facts_free(&target->facts);
+		process_facts_free(&target->facts);
 		target->facts = facts;
 		facts = (struct process_facts){ 0 };
 	}

@@ -103,6 +103,9 @@ void text_print_location(struct job *job, const struct location *location)
 	case LOCATION_ALLOCATOR:
 		fputs("malloc's own, such as a header or space not yet handed out", job->out);
 		break;
+	case LOCATION_HEAP:
+		fputs("in the heap", job->out);
+		break;
 	case LOCATION_CODE:
 		print_code(job, location);
 		break;

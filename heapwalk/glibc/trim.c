@@ -119,6 +119,8 @@ struct plumber_error *trim_list_arenas(const void *state, heap_arena_vec *arenas
 							  .size = arena->system_mem }));
 		TRY(ranges_add(&vec_last(arenas)->spare, spare_of(glibc, arena)));
 	}
+	if (!glibc->heap->regions_begun)
+		return NULL;
 	vec_for_each(region, &glibc->heap->cells.regions)
 		if (region_is_walked_by(glibc->heap, region, glibc) &&
 		    region->arena < arenas->count)

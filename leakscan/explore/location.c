@@ -88,7 +88,7 @@ static bool is_allocators(const struct heap *heap, uint64_t address)
 {
 	struct cell cell;
 
-	if (cells_find(&heap->cells, address, &cell))
+	if (heap->cells.count && cells_find(&heap->cells, address, &cell))
 		return heap->cells.kinds[cell.number] != CELL_FOREIGN;
 	return ranges_have(&heap->owned, address) && !modules_find(&heap->target->modules, address);
 }
@@ -99,13 +99,13 @@ struct plumber_error *location_find(struct plumber_scan *scan, uint64_t address,
 	const struct mapping *mapping = mappings_find(&scan->target->mappings, address);
 
 	*location = (struct location){ .address = address };
-	if (blocks_find(scan, address, &location->block))
+	if (!scan->is_sketch && blocks_find(scan, address, &location->block))
 		return find_in_block(scan, location);
 	if (!mapping)
 		return NULL;
 	if (!is_allocators(&scan->heap, address))
 		return find_in_root(scan, mapping, location);
-	location->kind = LOCATION_ALLOCATOR;
+	location->kind = scan->is_sketch ? LOCATION_HEAP : LOCATION_ALLOCATOR;
 	return NULL;
 }
 
@@ -132,11 +132,9 @@ void location_free(struct location *location)
 const char *location_area(const struct location *location)
 {
 	static const char *const areas[] = {
-		[LOCATION_UNMAPPED] = "unmapped",
-		[LOCATION_BLOCK] = "block",
-		[LOCATION_ALLOCATOR] = "allocator",
-		[LOCATION_CODE] = "code",
-		[LOCATION_ROOT] = NULL,
+		[LOCATION_UNMAPPED] = "unmapped",   [LOCATION_BLOCK] = "block",
+		[LOCATION_ALLOCATOR] = "allocator", [LOCATION_HEAP] = "heap",
+		[LOCATION_CODE] = "code",	    [LOCATION_ROOT] = NULL,
 	};
 
 	return areas[location->kind] ?: location->root.kind;

@@ -8,6 +8,7 @@ enum location_kind {
 	LOCATION_UNMAPPED,
 	LOCATION_BLOCK,
 	LOCATION_ALLOCATOR, /* a header, or space not yet handed out */
+	LOCATION_HEAP,	    /* either of those two: a sketch cannot tell */
 	LOCATION_CODE,	    /* of a module */
 	LOCATION_ROOT,	    /* any other memory, a register, or the kernel */
 };

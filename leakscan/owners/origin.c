@@ -69,8 +69,7 @@ static struct plumber_error *locate_frame(struct plumber_scan *scan, uint64_t ad
 	if (site->below_stack_tip)
 		return NULL;
 	if (!frames->count)
-		TRY(unwind_frames(scan->target, stack->thread, graph_as_memory(&scan->graph),
-				  frames));
+		TRY(unwind_frames(scan->target, stack->thread, scan_stack_memory(scan), frames));
 	/* The last frame has no known end, so what lies there may be any caller's. */
 	const size_t number = vec_count_upto(frames, address);
 	if (number + 1 >= frames->count)
