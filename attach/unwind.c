@@ -288,9 +288,14 @@ struct plumber_error *unwind_backtrace(struct plumber_target *target, const stru
 			      unwinding.crossing == CROSSING_TO_THREAD_START ||
 			      returns_into_entry(target, vec_last(frames)->pc);
 
-	/* Where nothing describes a frame, libdw follows rbp, which may hold anything. */
+	/*
+	 * Where nothing describes a frame, libdw follows rbp, which may hold anything. And above an
+	 * entry point that does not say that it is one lies argc.
+	 */
 	for (size_t i = 1; i < frames->count; i++) {
-		if (frames->items[i].guessed && !may_be_code(target, frames->items[i].pc)) {
+		const struct frame *frame = &frames->items[i];
+
+		if ((frame->guessed || frame->pc < PAGE) && !may_be_code(target, frame->pc)) {
 			frames->count = i;
 			backtrace->complete = false;
 		}

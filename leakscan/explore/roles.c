@@ -25,6 +25,15 @@ static struct plumber_error *claim_regions(const struct heap *heap, role_vec *cl
 	return NULL;
 }
 
+static struct plumber_error *claim_spare(const struct heap_arena *arena, role_vec *claims)
+{
+	vec_for_each(range, &arena->spare)
+		TRY(vec_push(claims,
+			     (struct role){ *range, ROLE_HEAP, .allocator = arena->allocator,
+					    .arena = arena->address }));
+	return NULL;
+}
+
 static bool is_inaccessible(const struct mapping *mapping)
 {
 	return mapping && mapping_is_anonymous(mapping) &&
@@ -57,6 +66,8 @@ static struct plumber_error *list_claims(const struct plumber_scan *scan, role_v
 	const mapping_vec *mappings = &scan->target->mappings;
 
 	TRY(claim_regions(&scan->heap, claims));
+	vec_for_each(arena, &scan->heap.arenas)
+		TRY(claim_spare(arena, claims));
 	vec_for_each(stack, &scan->stacks)
 		TRY(claim_stack(mappings, stack, claims));
 	vec_for_each(mapping, mappings) {
@@ -143,6 +154,9 @@ static struct plumber_error *add_mapping(const struct plumber_scan *scan,
 		struct role claim = claims->items[i];
 
 		claim.range = range_overlap(claim.range, mapping->range);
+		/* Spare memory may lie within a region. */
+		if (claim.kind == ROLE_HEAP)
+			claim.range.start = max_u64(claim.range.start, at);
 		if (range_empty(claim.range))
 			continue;
 		TRY(add_unclaimed(scan, atlas, (struct range){ at, claim.range.start }));

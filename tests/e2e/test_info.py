@@ -249,6 +249,7 @@ class Facts(InfoCase):
                 for name in ("small", "large", "file", "shared", "plain.stack")}
         self.assertEqual([each["role"] for each in role.values()],
                          ["heap", "mmapped", "file", "shared", "stack"])
+        self.assertNotIn("allocator", [each["role"] for each in report["mappings"]])
         arenas = harness.plumber("memory", *target.source, "--json").json()["arenas"]
         self.assertEqual(role["small"]["arena"], arenas[1]["address"])
         (guard,) = roles_at(report, int(role["plain.stack"]["start"], 16) - 1)

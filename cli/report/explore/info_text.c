@@ -316,17 +316,36 @@ static void print_files(const struct job *job, const struct info *info)
 	}
 }
 
+/* There are a dozen of these, and no program looks at them. */
+static bool is_for_loader(const char *section)
+{
+	static const char *const prefixes[] = { ".note", ".gnu.",   ".rel",
+						".hash", ".interp", ".dynstr" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
+		if (starts_with(section, prefixes[i]))
+			return true;
+	return false;
+}
+
 static struct plumber_error *print_module_role(const struct job *job, const struct role *role)
 {
 	AUTO_VEC section_name_vec sections = { 0 };
+	bool skipped = false;
 
 	TRY(symbols_list_sections(job->target, role->module, role->range, &sections));
 	fputs("module ", job->out);
 	print_escaped(job->out, base_name(role->module->path));
+	fputs(sections.count ? ":" : "", job->out);
 	vec_for_each(section, &sections) {
-		fputs(section == sections.items ? ": " : " ", job->out);
+		if (!job->options->all && is_for_loader(*section)) {
+			skipped = true;
+			continue;
+		}
+		fputc(' ', job->out);
 		print_escaped(job->out, *section);
 	}
+	fputs(skipped ? " ..." : "", job->out);
 	return NULL;
 }
 
