@@ -99,7 +99,7 @@ static int read_key(EditLine *line, wchar_t *key)
 	return 0;
 }
 
-static unsigned char on_tab(EditLine *line, int key)
+static unsigned char on_tab(EditLine *line, wint_t key)
 {
 	struct editor *editor = editor_of(line);
 	const LineInfo *info = el_line(line);
@@ -129,7 +129,8 @@ static void configure(struct editor *editor)
 	el_set(line, EL_EDITOR, "emacs");
 	el_set(line, EL_HIST, history, editor->recall.lines);
 	el_set(line, EL_GETCFN, read_key);
-	el_set(line, EL_ADDFN, "complete", "Complete a word", on_tab);
+	/* The narrow form leaks its copies of these strings. */
+	el_wset(line, EL_ADDFN, L"complete", L"Complete a word", on_tab);
 	el_set(line, EL_BIND, "^R", "em-inc-search-prev", NULL);
 	el_set(line, EL_BIND, "^W", "ed-delete-prev-word", NULL);
 	el_set(line, EL_BIND, "\\e[3~", "ed-delete-next-char", NULL);
