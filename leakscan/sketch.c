@@ -83,7 +83,8 @@ static struct plumber_error *capture(struct plumber_scan *scan)
 	scan->thread_count = target->threads.count;
 	TRY(take_warnings(scan));
 
-	if (!scan->outlined_late || !scan->heap.walkers.count)
+	scan->outlined_late &= scan->heap.walkers.count > 0;
+	if (!scan->outlined_late)
 		return NULL;
 	return succeeded(target->ops->refresh(target) ?: survey(scan)) ? NULL
 								       : do_without_heap(scan);

@@ -102,7 +102,7 @@ struct plumber_error *arguments_recover(struct dump *dump)
 	const uint64_t random = target_auxv(target, AT_RANDOM);
 	const struct mapping *stack = mappings_find(&target->mappings, random);
 
-	if (stack && !target->facts.arguments.count) {
+	if (random && stack && !target->facts.arguments.count) {
 		const uint64_t size = min_u64(range_size(stack->range), AREA_LIMIT);
 		AUTO_FREE char *bytes = malloc(size);
 		const struct area area = { { stack->range.end - size, stack->range.end }, bytes };

@@ -14,10 +14,15 @@ static struct plumber_error *read_arguments(const struct process *process,
 	const int fd = openat(process->thread_dir, "cmdline", O_RDONLY | O_CLOEXEC);
 	CLEANUP(fclosep) FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
 	AUTO_FREE char *argument = NULL;
-	size_t capacity = 0;
+	size_t capacity = 0, empty = 0;
 
-	while (file && getdelim(&argument, &capacity, '\0', file) > 0)
+	while (file && getdelim(&argument, &capacity, '\0', file) > 0) {
 		TRY(facts_add_argument(facts, argument));
+		empty = *argument ? 0 : empty + 1;
+	}
+	/* A program that gives itself a title pads it with NULs. */
+	for (size_t padding = empty > 1 ? empty : 0; padding; padding--)
+		free(facts->arguments.items[--facts->arguments.count]);
 	return NULL;
 }
 

@@ -57,6 +57,11 @@ def roles_at(report, address):
             if int(role["start"], 16) <= address < int(role["end"], 16)]
 
 
+def cpu_ms(stat):
+    return [int(ticks) * 1000 // os.sysconf("SC_CLK_TCK")
+            for ticks in stat.read_text().split()[13:15]]
+
+
 def without_facts(ledger):
     """A snapshot's note, as it was before it had any."""
     kept, at = ledger[:8], 8
@@ -74,6 +79,10 @@ class InfoCase(harness.TestCase):
         target = cores.Dumpable(self.scratch(), *scene, env=SECRET,
                                 program=program or harness.build("info.c", *OPTIMISED))
         self.addCleanup(target.close)
+        return self.at_rest(target)
+
+    def at_rest(self, target):
+        """A thread that has been stopped has to run before it is back in its system call."""
         for task in Path(f"/proc/{target.pid}/task").iterdir():
             call = "0" if task.name == str(target.pid) else SYS_PAUSE
             harness.wait_until(lambda: (task / "syscall").read_text().split()[0] == call,
@@ -82,12 +91,12 @@ class InfoCase(harness.TestCase):
 
     def sources(self, target):
         """The process, and each kind of core. The last ends the process."""
-        yield "live", target.source
-        yield "snapshot", ["-c", target.snapshot()]
-        core = target.gcore()
+        yield "live", self.at_rest(target).source
+        yield "snapshot", ["-c", self.at_rest(target).snapshot()]
+        core = self.at_rest(target).gcore()
         if not target.zeroed:
             yield "gcore", ["-c", core]
-        yield "kernel", ["-c", target.kernel_core()]
+        yield "kernel", ["-c", self.at_rest(target).kernel_core()]
 
     def assert_stated_frames(self, target, report):
         """Each thread has the frames that it stated, at their lines, and no others of its own."""
@@ -95,8 +104,9 @@ class InfoCase(harness.TestCase):
         expected = {"plain": ["rest", "inlined", "outer", "plain"],
                     "signalled": [*signalled, "trip", "signalled"],
                     "high": [*signalled, "trip", "on_high_stack"],
-                    "low": [*signalled, "trip", "on_low_stack"],
-                    "vdso": [*signalled, "in_vdso"]}
+                    "low": [*signalled, "trip", "on_low_stack"]}
+        if "vdso.tid" in target.facts:
+            expected["vdso"] = [*signalled, "in_vdso"]
         for name, functions in expected.items():
             thread = thread_of(report, target.facts[f"{name}.tid"])
             frames = own_frames(thread)
@@ -108,9 +118,6 @@ class InfoCase(harness.TestCase):
             self.assertEqual(sum(frame["signal"] for frame in thread["frames"]), name != "plain")
             self.assertTrue(thread["frames_complete"], thread["frames"])
 
-
-@harness.needs_symbols
-class Backtraces(InfoCase):
     def gdb_frames(self, target, source):
         script = self.scratch() / "frames"
         script.write_text(GDB_FRAMES + "end\n")
@@ -130,31 +137,39 @@ class Backtraces(InfoCase):
                              [[name, line] for *_, name, file, line in frames
                               if (file or "").endswith("/info.c")])
 
-    def test_they_agree_with_gdb_and_with_the_target(self):
-        target = self.scene("threads")
+    def assert_true_backtraces(self, target):
+        """Returns the report of each source."""
+        reports = []
         live = self.gdb_frames(target, target.source)
         for kind, source in self.sources(target):
             with self.subTest(kind):
-                report = info(*source)
-                self.assert_stated_frames(target, report)
-                self.assert_like_gdb(report,
+                reports.append(info(*source))
+                self.assert_stated_frames(target, reports[-1])
+                self.assert_like_gdb(reports[-1],
                                      self.gdb_frames(target, source) if kind == "kernel" else live)
+        return reports
+
+
+@harness.needs_symbols
+class Backtraces(InfoCase):
+    def test_they_agree_with_gdb_and_with_the_target(self):
+        self.assert_true_backtraces(self.scene("threads"))
 
 
 @harness.libc_independent
 class OtherBacktraces(InfoCase):
     def test_they_pass_through_the_vdso(self):
-        target = self.scene("threads")
-        for kind, source in self.sources(target):
-            frames = thread_of(info(*source), target.facts["vdso.tid"])["frames"]
-            self.assertIn("[vdso]", [frame["module"] for frame in frames], kind)
-            self.assertFalse([frame for frame in frames if frame["guess"]], kind)
+        target = self.scene("threads", "vdso")
+        for report in self.assert_true_backtraces(target):
+            frames = thread_of(report, target.facts["vdso.tid"])["frames"]
+            self.assertIn("[vdso]", [frame["module"] for frame in frames])
+            self.assertFalse([frame for frame in frames if frame["guess"]])
 
     def test_musl_has_no_frame_information_of_its_own(self):
         cores.require("musl-gcc")
         for linking in ([], ["-static"]):
             program = harness.build("info.c", *OPTIMISED, *linking, compiler="musl-gcc")
-            target = self.scene("threads", program=program)
+            target = self.scene("threads", "vdso", program=program)
             for source in (target.source, ["-c", target.snapshot()]):
                 with self.subTest(linking=linking, source=source[0]):
                     self.assert_stated_frames(target, info(*source))
@@ -180,8 +195,7 @@ class OtherBacktraces(InfoCase):
     def test_frames_are_numbered_as_in_other_commands(self):
         target = self.scene("threads")
         stack = target.facts["plain.stack"] - 8
-        report = info(*target.source)
-        thread = thread_of(report, target.facts["plain.tid"])
+        thread = thread_of(info(*target.source), target.facts["plain.tid"])
         why = harness.plumber("why", *target.source, hex(stack), "--json").json()
         self.assertRegex(why["location"]["text"], f"^thread {thread['number']} frame #")
         number, function = re.search(r"#(\d+) (\w+)", why["location"]["text"]).groups()
@@ -223,7 +237,10 @@ class Facts(InfoCase):
                 if "[vsyscall]" not in line]
         auxv = list(struct.iter_unpack("<QQ", (proc / "auxv").read_bytes()))
         notes = subprocess.check_output(["readelf", "-n", target.program], text=True)
-        for source in (target.source, ["-c", target.snapshot()]):
+        stat = proc / "task" / str(target.facts["worker.tid"]) / "stat"
+        before = cpu_ms(stat)
+        for source in (["-c", target.snapshot()], target.source):
+            self.at_rest(target)
             report = info(*source, "--all")
             self.assertEqual({file["descriptor"]: file["name"] for file in report["files"]}, files)
             self.assertEqual([report["file_use"][key] for key in ("count", "limit", "hard_limit")],
@@ -238,8 +255,8 @@ class Facts(InfoCase):
             self.assertIn(f"Build ID: {report['modules'][0]['build_id']}", notes)
             worker = thread_of(report, target.facts["worker.tid"])
             self.assertEqual((worker["name"], worker["state"]), ("worker", "sleeping"))
-            ticks = (proc / "task" / str(worker["tid"]) / "stat").read_text().split()[13:15]
-            self.assertEqual(list(worker["cpu"].values()), [10 * int(each) for each in ticks])
+            for least, shown, most in zip(before, worker["cpu"].values(), cpu_ms(stat)):
+                self.assertTrue(least <= shown <= most, (least, shown, most))
             self.assertGreater(sum(worker["cpu"].values()), 0)
 
     def test_arenas_guards_and_files_are_told_apart(self):
@@ -277,6 +294,9 @@ class Facts(InfoCase):
         first = Path(f"/proc/{target.pid}/environ").read_text().partition("\0")[0]
         for kind, source in self.sources(target):
             self.assertNotIn(first, " ".join(info(*source)["arguments"]), kind)
+
+    def test_a_title_is_shown_without_its_padding(self):
+        self.assertEqual(info(*self.scene("titled").source)["arguments"], ["title"])
 
     def test_a_core_admits_what_it_lacks(self):
         target = self.scene("process")

@@ -100,7 +100,7 @@ static void on_low_stack(void)
 	CALL(name, trip());
 }
 
-/* The vDSO faults on this address itself. */
+/* The vDSO faults on this address itself, if the C library is one that uses it. */
 static void in_vdso(void)
 {
 	introduce("vdso");
@@ -129,12 +129,14 @@ static void worker(void)
 static void set_threads(void)
 {
 	const struct sigaction action = { .sa_handler = handler, .sa_flags = SA_ONSTACK };
-	void (*const bodies[])(void) = { plain, signalled, on_high_stack, on_low_stack, in_vdso };
+	void (*const bodies[])(void) = { plain, signalled, on_high_stack, on_low_stack };
 
 	high_stack = map_anonymous(SIGNAL_STACK, MAP_PRIVATE);
 	REQUIRE(sigaction(SIGILL, &action, NULL) == 0 && sigaction(SIGSEGV, &action, NULL) == 0);
 	for (size_t i = 0; i < COUNT_OF(bodies); i++)
 		truth_start_thread(bodies[i]);
+	if (has_option("vdso"))
+		truth_start_thread(in_vdso);
 	signal(SIGSEGV, SIG_DFL);
 }
 
@@ -142,7 +144,7 @@ static NOINLINE void call_nowhere(void)
 {
 	void (*volatile nowhere)(void) = NULL;
 
-	CALL("main", nowhere());
+	CALL("main", nowhere()); /* NOLINT(clang-analyzer-core.CallAndMessage) */
 }
 
 static NOINLINE void crash(const char *how)
@@ -219,12 +221,19 @@ static void set_crowd(void)
 	truth_start_thread(deep);
 }
 
-/* As setproctitle() leaves them: one string runs on into the environment. */
+/* The last argument runs on into the environment. */
 static void set_retitled(void)
 {
 	char *last = scenario_options[-1];
 
 	last[strlen(last)] = ' ';
+}
+
+static void set_titled(void)
+{
+	char *first = scenario_options[-2], *last = scenario_options[-1];
+
+	strncpy(first, "title", (size_t)(last - first) + strlen(last));
 }
 
 static void set_deep(void)
@@ -250,9 +259,10 @@ static void set_hostile(void)
 int main(int argc, char **argv)
 {
 	static const struct scenario scenarios[] = {
-		{ "threads", set_threads },   { "process", set_process }, { "crowd", set_crowd },
-		{ "retitled", set_retitled }, { "hostile", set_hostile }, { "deep", set_deep },
-		{ "damaged", set_damaged },
+		{ "threads", set_threads },   { "titled", set_titled },
+		{ "process", set_process },   { "crowd", set_crowd },
+		{ "retitled", set_retitled }, { "hostile", set_hostile },
+		{ "deep", set_deep },	      { "damaged", set_damaged },
 	};
 
 	scenario_run(argv, scenarios, COUNT_OF(scenarios), crash);

@@ -11,9 +11,9 @@ static long call(long number, long first, long second, long third)
 	return number;
 }
 
-void _start(void); /* NOLINT(bugprone-reserved-identifier) */
+void _start(void); /* NOLINT(*-reserved-identifier,cert-dcl*) */
 
-void _start(void) /* NOLINT(bugprone-reserved-identifier) */
+void _start(void) /* NOLINT(*-reserved-identifier,cert-dcl*) */
 {
 	char byte;
 
