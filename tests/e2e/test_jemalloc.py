@@ -23,7 +23,7 @@ OPTIONS = [
     "metadata_thp:always", "bin_shards:1-4096:4", "slab_sizes:400-1024:5", "cache_oblivious:false",
     "tcache_nslots_small_max:2,tcache_nslots_large:500", "tcache_ncached_max:100-500:0",
     "disable_large_size_classes:false", "san_guard_small:3,san_guard_large:3",
-    "prof:true,lg_prof_sample:14", "hpa:true",
+    "hpa:true",
 ]
 
 
@@ -122,11 +122,16 @@ class Blocks(Case):
 
     def test_options(self):
         for options in OPTIONS:
-            if options.startswith("prof") and harness.LIBC_STATIC:
-                continue  # a static program aborts when jemalloc profiles it
             with self.subTest(options), self.scene("classes", options=options) as target:
-                # The profiler tags the pointers in its trees.
-                self.assert_sound(target, doubts=200 if options.startswith("prof") else 0)
+                self.assert_sound(target)
+
+    @unittest.skipIf(harness.LIBC_STATIC, "a static program aborts when jemalloc profiles it")
+    def test_profiler(self):
+        """It tags the pointers in its trees, and may itself take what the target has freed."""
+        target = self.scene("classes", options="prof:true,lg_prof_sample:14")
+        target.blocks = {address: block for address, block in target.blocks.items()
+                         if block.state != harness.GONE}
+        self.assert_sound(target, doubts=200)
 
     @harness.needs_shared_libc
     def test_pointers_cross_to_glibc_and_back(self):
