@@ -9,11 +9,11 @@ static const struct notes *notes_of(const struct notebook *notebook)
 	return (const struct notes *)notebook;
 }
 
-/* A dead label stays with the free block, but never passes to the next one at its address. */
+/* A dead label stays with the free block around its address, but passes to no block in use. */
 static struct label *label_on(const struct notes *notes, const struct block *block)
 {
-	for (size_t i = vec_count_upto(&notes->labels, block->address);
-	     i-- && notes->labels.items[i].address == block->address;)
+	for (size_t i = vec_count_upto(&notes->labels, block->address + (block->size ?: 1) - 1);
+	     i-- && notes->labels.items[i].address >= block->address;)
 		if (notes->labels.items[i].dead == (block->state == PLUMBER_FREE))
 			return &notes->labels.items[i];
 	return NULL;

@@ -12,7 +12,8 @@ import schemas
 import shells
 from harness import LEAKED, plumber
 
-QUESTIONS = ("leaks", "leaks --all", "memory", "owners", "owners 2", "types", "check")
+QUESTIONS = ("leaks", "leaks --all", "memory", "owners", "owners 2", "types", "check", "heap",
+             "top", "shared", "refs --dangling")
 
 
 def comparable(report):
