@@ -4,7 +4,7 @@
 /* clang-format off */
 #define EACH_COMMAND(f) \
 	f(leaks) f(memory) f(owners) f(types) f(why) \
-	f(info) f(heap) f(check) f(top) f(refs) f(shared) \
+	f(info) f(heap) f(check) f(block) f(top) f(refs) f(shared) \
 	f(shell) \
 	f(snapshot) f(sample) f(history) f(diff) f(report) \
 	f(trace) f(profile)

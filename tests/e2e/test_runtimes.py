@@ -112,6 +112,9 @@ class Go(RuntimeCase):
                     self.assertEqual([warning["code"] for warning in report["scan"]["warnings"]],
                                      ["no_malloc"])
                     self.assertEqual((report["scan"]["allocators"], report["arenas"]), ([], []))
+                    (row,) = harness.plumber("pattern", "400000", 4, *source, "--json",
+                                             "--contents", status=(0, 3)).json()["rows"]
+                    self.assertEqual(bytes.fromhex(row["bytes"]), b"\x7fELF")
                     for command in "leaks", "check", "owners", "types":
                         message = self.assert_refused("unknown_allocator", command, *source)
                         self.assertIn("`plumber memory`", message)
