@@ -10,7 +10,7 @@
 
 const struct command *shell_find_command(const struct shell *shell, const char *name)
 {
-	for (const struct command *const *each = shell->offered.items; *each; each++)
+	for (const struct command *const *each = shell->offered; *each; each++)
 		if (strcmp(name, (*each)->name) == 0)
 			return *each;
 	return NULL;
@@ -24,7 +24,7 @@ static struct plumber_error *help(struct job *job, enum exit_status *status)
 
 	if (name && !command)
 		return error_new(ERROR_USAGE, "the shell has no command '%s'; type help", name);
-	options_print_line_help(job->out, shell->offered.items, command);
+	options_print_line_help(job->out, shell->offered, command);
 	return NULL;
 }
 
@@ -54,20 +54,20 @@ static const struct command exit_command = {
 	.answer = quit,
 };
 
-static struct plumber_error *gather_commands(struct shell *shell)
+static void gather_commands(struct shell *shell)
 {
 	static const struct command *const own[] = {
 		&name_command, &unname_command, &update_command,
 		&help_command, &quit_command,	&exit_command,
 		NULL,
 	};
+	size_t count = 0;
 
 	for (const struct command *const *each = commands; *each; each++)
 		if ((*each)->answer)
-			TRY(vec_push(&shell->offered, *each));
+			shell->offered[count++] = *each;
 	for (size_t i = 0; i < ARRAY_SIZE(own); i++)
-		TRY(vec_push(&shell->offered, own[i]));
-	return NULL;
+		shell->offered[count++] = own[i];
 }
 
 static void greet(struct shell *shell)
@@ -129,7 +129,6 @@ static enum exit_status follow_script(struct shell *shell)
 static void shell_close(struct shell *shell)
 {
 	notes_free(&shell->notes);
-	vec_free(&shell->offered);
 	job_close(&shell->job);
 	job_close(&shell->output);
 }
@@ -151,7 +150,7 @@ static struct plumber_error *run(const struct options *options, enum exit_status
 	/* The reader of one line's -o may leave without ending the session. */
 	signal(SIGPIPE, SIG_IGN);
 
-	TRY(gather_commands(&shell));
+	gather_commands(&shell);
 	TRY(job_open_output(&shell.output));
 	TRY(shell_scan(&shell.job));
 	if (shell.interactive)

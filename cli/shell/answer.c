@@ -52,12 +52,12 @@ static struct plumber_error *respond(struct shell *shell, enum exit_status *stat
 	struct job *job = &shell->job;
 	const struct options *options = job->options;
 
-	if (options->help) {
-		options_print_line_help(job->out, shell->offered.items, options->command);
-		return NULL;
-	}
 	if (options->version) {
 		fputs("plumber " PLUMBER_VERSION "\n", job->out);
+		return NULL;
+	}
+	if (options->help || !options->command) {
+		options_print_line_help(job->out, shell->offered, options->command);
 		return NULL;
 	}
 
@@ -127,7 +127,7 @@ enum exit_status shell_answer(struct shell *shell, const char *line, size_t numb
 		return EXIT_CLEAN;
 
 	error = options_parse_line(words_argc(&words), words.list.items, shell->options,
-				   shell->offered.items, &options)
+				   shell->offered, &options)
 			?: deliver(shell, &options, &status);
 	shell_tell_warnings(shell);
 	return error ? report_failure(shell, error, number, options.json) : status;

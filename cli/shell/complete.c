@@ -24,7 +24,7 @@ static struct plumber_error *offer(struct completions *found, const char *prefix
 
 static struct plumber_error *offer_commands(const struct shell *shell, struct completions *found)
 {
-	for (const struct command *const *each = shell->offered.items; *each; each++)
+	for (const struct command *const *each = shell->offered; *each; each++)
 		TRY(offer(found, "", (*each)->name));
 	return NULL;
 }

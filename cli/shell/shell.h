@@ -3,11 +3,14 @@
 
 #include "cli/shell/notes.h"
 
+/* Over one for each bit of enum command_id, and the shell's own. */
+#define OFFERED_LIMIT 48
+
 struct shell {
 	struct job job; /* first, for shell_of(). Its options and output are those of each line */
 	const struct options *options;
-	struct job output;		     /* only that of the session */
-	VEC(const struct command *) offered; /* with a NULL after the last */
+	struct job output;			      /* only that of the session */
+	const struct command *offered[OFFERED_LIMIT]; /* with a NULL after the last */
 	struct notes notes;
 	size_t warnings_told; /* of the scan's */
 	bool interactive, finished, output_lost;
