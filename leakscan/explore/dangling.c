@@ -75,8 +75,9 @@ static unsigned doubt_target(struct hunt *hunt, const struct reference *referenc
 		return DOUBT_UNMAPPED;
 	if (!region || reference->changed || reference->kind == LINK_TAGGED)
 		return DOUBT_INSIDE;
-	/* Slots that went back to the pool of pages leave no trace of where they began. */
-	if (link_is_to_cell(link) && cells->kinds[link_cell(link)] == CELL_SPARE)
+	/* No trace of a start is left in spare pages, or where blocks shift within their slots. */
+	if (region->exact_sizes ||
+	    (link_is_to_cell(link) && cells->kinds[link_cell(link)] == CELL_SPARE))
 		return value % (2 * WORD) ? DOUBT_INSIDE : 0;
 	if (region_has_start(region, value) || follows_size(hunt, region, value))
 		return 0;

@@ -36,7 +36,7 @@ struct plumber_error *shortlist_offer(struct shortlist *list, uint64_t rank, uin
 void shortlist_free(struct shortlist *list)
 {
 	if (list->budget)
-		list->budget->used -= list->charged;
+		budget_refund(list->budget, list->charged);
 	vec_free(&list->best);
 	list->offered = list->charged = 0;
 }

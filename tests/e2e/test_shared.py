@@ -16,7 +16,7 @@ class Checks(referring.TestCase):
         first, second, third = facts["first"], facts["second"], facts["third"]
         found = objects_of(source)
         by_three = found[target.block("by_three").address]
-        self.assertIs(next(iter(found.values())), by_three)
+        self.assertIs(next(each for each in found.values() if each["location"]["block"]), by_three)
         self.assertCountEqual(by_three["tids"], [first, second, third])
         words = by_word(by_three["references"])
         self.assertEqual([words[facts[f"{name}_holds"]]["offset"]
