@@ -113,7 +113,7 @@ struct plumber_error *notes_label(struct notes *notes, struct plumber_scan *scan
 	struct label *slot = &notes->labels.items[place];
 	memmove(slot + 1, slot, (notes->labels.count - 1 - place) * sizeof(*slot));
 	*slot = label;
-	label = (struct label){ 0 };
+	label.text = label.type = NULL;
 	return NULL;
 }
 

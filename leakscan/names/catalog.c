@@ -18,7 +18,7 @@ struct plumber_error *catalog_get(struct plumber_scan *scan, struct catalog **ou
 	return *out ? NULL : error_no_memory();
 }
 
-void catalog_free(struct catalog *catalog)
+static void free_one(struct catalog *catalog)
 {
 	if (!catalog)
 		return;
@@ -31,8 +31,14 @@ void catalog_free(struct catalog *catalog)
 	map_free(&catalog->by_vtable);
 	vec_free(&catalog->containers.hash_node_sizes);
 	vec_free(&catalog->witnesses);
-	catalog_free(catalog->original);
 	free(catalog);
+}
+
+void catalog_free(struct catalog *catalog)
+{
+	if (catalog)
+		free_one(catalog->original);
+	free_one(catalog);
 }
 
 static void catalog_freep(struct catalog **catalog)
