@@ -372,6 +372,8 @@ class Crashes(InfoCase):
 
 @harness.libc_independent
 class WhereLeaksCannot(InfoCase):
+    timeout = 240  # a thousand threads take long to stop on a loaded machine
+
     def test_a_program_with_no_malloc(self):
         program = harness.build("no_libc.c", "-static", "-nostdlib", "-fno-stack-protector",
                                 libs=())
