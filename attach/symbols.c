@@ -74,14 +74,17 @@ struct Dwfl *symbols_session(struct plumber_target *target)
 	return session;
 }
 
-/* Of several names for one address, the last in this order is the one that people know. */
+/*
+ * Of several names for one address, the last in this order is the one that people know. An alias
+ * mostly adds to it, as with __libc_free, cfree and open64.
+ */
 static int compare_symbols(const void *left, const void *right)
 {
 	const struct symbol *a = left, *b = right;
 
 	return compare_u64(a->range.start, b->range.start) ?:
 	       compare_u64(strspn(b->name, "_"), strspn(a->name, "_")) ?:
-	       a->global - b->global ?: strcmp(b->name, a->name);
+	       a->global - b->global ?: compare_u64(strcspn(b->name, "@"), strcspn(a->name, "@")) ?: strcmp(b->name, a->name);
 }
 
 static struct plumber_error *read_table(struct symbol_table *table)

@@ -235,7 +235,7 @@ static char *name_static(const struct origin_site *site, const char *variable)
 {
 	if (variable || !site->module)
 		return strdup(variable ?: "static data");
-	return text_of("%s+%#" PRIx64 "%s%s", base_name(site->module->path),
+	return text_of("%s+0x%" PRIx64 "%s%s", base_name(site->module->path),
 		       site->start - site->module->bias, site->section ? " in " : "",
 		       site->section ?: "");
 }

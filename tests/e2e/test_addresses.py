@@ -1,5 +1,7 @@
 """How an address is typed, and the words in which every command describes it."""
 
+from pathlib import Path
+
 import cores
 import harness
 import holding
@@ -60,6 +62,14 @@ class Addresses(cores.CoreCase):
 
     def test_kernel_core(self):
         self.assert_described(["-c", self.target.kernel_core()])
+
+    def test_the_first_byte_of_a_module(self):
+        maps = Path(f"/proc/{self.target.pid}/maps").read_text().splitlines()
+        start = next(line for line in maps if "/libstdc++" in line).partition("-")[0]
+        self.assertRegex(self.location(start)["text"], r"^libstdc\+\+[.\w]+\+0x0$")
+
+    def test_a_function_has_the_name_that_people_know(self):
+        self.assertRegex(self.location(hex(self.facts["aliased"]))["text"], r"^function drain ")
 
     def test_ways_to_type_one(self):
         block = self.facts["block"]

@@ -28,6 +28,13 @@ static NOINLINE void state_return_address(const char *name)
 extern "C" NOINLINE void entry_point() { truth_fact("function_line", __LINE__); }
 /* clang-format on */
 
+/* As glibc has cfree for free. */
+extern "C" NOINLINE void drain()
+{
+	counters[3]++;
+}
+extern "C" void cdrain() __attribute__((alias("drain")));
+
 extern "C" NOINLINE void calling()
 {
 	void (*volatile indirect)(const char *) = state_return_address;
@@ -68,6 +75,7 @@ static void set_up()
 	STATE("constant", motto);
 	STATE("vtable", *(void **)valve);
 	STATE("function", entry_point);
+	STATE("aliased", cdrain);
 	STATE("code", (char *)entry_point + 1);
 	STATE("mapping", pages);
 	STATE("unmapped", 4 * KIB);
