@@ -17,7 +17,9 @@ enum {
 	STAT_FLAGS = 9,
 	STAT_USER_TIME = 14,
 	STAT_SYSTEM_TIME = 15,
-	STAT_START_TIME = 22
+	STAT_START_TIME = 22,
+	STAT_ARGUMENTS_START = 48,
+	STAT_ARGUMENTS_END = 49
 };
 enum {
 	YAMA_DESCENDANTS = 1,
@@ -31,7 +33,9 @@ bool task_stat_read(int task_dir, struct task_stat *stat)
 	/* The name before this may itself hold spaces and parentheses. */
 	const char *space = text ? strrchr(text, ')') : NULL;
 	const char *name = space ? strchr(text, '(') : NULL;
+	bool complete = false;
 
+	stat->arguments = (struct range){ 0 };
 	if (name)
 		snprintf(stat->name, sizeof(stat->name), "%.*s", (int)(space - name - 1), name + 1);
 	for (int field = STAT_STATE; space && (space = strchr(space + 1, ' ')); field++) {
@@ -51,10 +55,14 @@ bool task_stat_read(int task_dir, struct task_stat *stat)
 			stat->system_ticks = number;
 		} else if (field == STAT_START_TIME) {
 			stat->start_ticks = number;
-			return true;
+			complete = true;
+		} else if (field == STAT_ARGUMENTS_START) {
+			stat->arguments.start = number;
+		} else if (field == STAT_ARGUMENTS_END) {
+			stat->arguments.end = number;
 		}
 	}
-	return false;
+	return complete;
 }
 
 /* Whether the real, effective and saved ids on a line of a status file all equal `id`. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attach/base/error.h"
+#include "attach/base/range.h"
 
 #define TASK_NAME_SIZE 16
 
@@ -24,6 +25,7 @@ struct task_stat {
 	pid_t parent;
 	bool kernel_thread, forked, exiting;
 	uint64_t user_ticks, system_ticks, start_ticks;
+	struct range arguments; /* where exec put them; empty if the kernel does not tell */
 };
 
 bool task_stat_read(int task_dir, struct task_stat *stat);

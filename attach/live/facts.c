@@ -15,8 +15,19 @@ static struct plumber_error *read_arguments(const struct process *process,
 	CLEANUP(fclosep) FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
 	AUTO_FREE char *argument = NULL;
 	size_t capacity = 0, empty = 0;
+	struct task_stat stat;
 
-	while (file && getdelim(&argument, &capacity, '\0', file) > 0) {
+	if (!file || !task_stat_read(process->thread_dir, &stat))
+		return NULL;
+
+	/* If the last NUL was overwritten, the kernel reads on into the environment. */
+	uint64_t room = range_empty(stat.arguments) ? UINT64_MAX : range_size(stat.arguments);
+	for (ssize_t size; room && (size = getdelim(&argument, &capacity, '\0', file)) > 0;) {
+		if ((uint64_t)size > room) {
+			argument[room] = '\0';
+			facts->arguments_abridged = true;
+		}
+		room -= min_u64((uint64_t)size, room);
 		TRY(facts_add_argument(facts, argument));
 		empty = *argument ? 0 : empty + 1;
 	}

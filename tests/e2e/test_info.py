@@ -295,6 +295,13 @@ class Facts(InfoCase):
         for kind, source in self.sources(target):
             self.assertNotIn(first, " ".join(info(*source)["arguments"]), kind)
 
+    def test_a_title_that_runs_into_the_environment_is_cut_off(self):
+        target = self.scene("joined")
+        for source in (target.source, ["-c", target.snapshot()]):
+            report = info(*source)
+            self.assertEqual((report["arguments"], report["arguments_abridged"]),
+                             ([f"{target.program} joined "], True))
+
     def test_a_title_is_shown_without_its_padding(self):
         self.assertEqual(info(*self.scene("titled").source)["arguments"], ["title"])
 

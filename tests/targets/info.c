@@ -229,6 +229,13 @@ static void set_retitled(void)
 	last[strlen(last)] = ' ';
 }
 
+/* All of them do, as one string. */
+static void set_joined(void)
+{
+	scenario_options[-1][-1] = ' ';
+	set_retitled();
+}
+
 static void set_titled(void)
 {
 	char *first = scenario_options[-2], *last = scenario_options[-1];
@@ -263,6 +270,7 @@ int main(int argc, char **argv)
 		{ "process", set_process },   { "crowd", set_crowd },
 		{ "retitled", set_retitled }, { "hostile", set_hostile },
 		{ "deep", set_deep },	      { "damaged", set_damaged },
+		{ "joined", set_joined },
 	};
 
 	scenario_run(argv, scenarios, COUNT_OF(scenarios), crash);

@@ -46,7 +46,7 @@ static void print_arguments(const struct job *job, const struct info *info)
 		print_escaped(out, argument);
 		fputs(quote, out);
 	}
-	fputs(facts->arguments_abridged ? " (only their start is in this core)\n" : "\n", out);
+	fputs(facts->arguments_abridged ? " (only their start is known)\n" : "\n", out);
 	print_omitted(job, facts->arguments.count, info->caps.arguments, "argument");
 }
 
