@@ -1,11 +1,12 @@
 #include "leakscan/dwarf/fields.h"
 
+#include <inttypes.h>
+
 #include "leakscan/dwarf/infer.h"
 #include "leakscan/dwarf/typing.h"
 #include "leakscan/names/catalog.h"
 
-/* For a block that is asked about, typing goes on as far as it gets in about a tenth of a second.
- */
+/* For a block that is asked about, typing goes on for about a tenth of a second. */
 #define SOUGHT_BLOCKS (UINT64_C(5) * TYPED_BLOCKS)
 
 static enum member_kind scalar_kind(struct ctype *type)
@@ -195,6 +196,76 @@ struct plumber_error *member_of_global(struct plumber_scan *scan, uint64_t addre
 	const struct range range = { global->range.start, global->range.start + type->size };
 	if (!global->offset && range.end <= global->range.end && range_has(range, address))
 		*whole = whole_at(inference, type, range);
+	return NULL;
+}
+
+/* Unlike member_of_block(), this neither guesses nor reads the target, so it suits many calls. */
+static struct plumber_error *known_whole(struct plumber_scan *scan, uint64_t address,
+					 struct member *whole)
+{
+	struct placement placement;
+	struct typing *typing;
+	struct cell cell;
+
+	if (!scan->heap.cells.count || !cells_find(&scan->heap.cells, address, &cell))
+		return member_of_global(scan, address, whole);
+	TRY(typing_get(scan, TYPED_BLOCKS, &typing));
+	if (!typing)
+		return NULL;
+	TRY(typing_seek(typing, cell.number, 0, &placement));
+	if (placement.type)
+		*whole = whole_of(typing_inference(typing), &placement);
+	return NULL;
+}
+
+static bool has_word(const struct member *member, uint64_t address)
+{
+	return address >= member->address && address + WORD <= member_range(member).end;
+}
+
+/* Steps to the child that has the word. Which member of a union is in use cannot be told. */
+static bool descend(struct member *member, uint64_t address, struct declared_pointer *pointer)
+{
+	const size_t length = strlen(pointer->path), room = sizeof(pointer->path) - length;
+	const struct member parent = *member;
+
+	if (parent.kind == MEMBER_ARRAY) {
+		const uint64_t index = (address - parent.address) / parent.type->inner->size;
+
+		snprintf(pointer->path + length, room, "[%" PRIu64 "]", index);
+		pointer->in_array = true;
+		return member_child(&parent, index, member);
+	}
+	for (uint64_t i = 0; parent.kind == MEMBER_STRUCT && member_child(&parent, i, member);
+	     i++) {
+		if (!has_word(member, address))
+			continue;
+		if (member->name)
+			snprintf(pointer->path + length, room, "%s%s", length ? "." : "",
+				 member->name);
+		return true;
+	}
+	return false;
+}
+
+struct plumber_error *member_pointer_at(struct plumber_scan *scan, uint64_t address,
+					struct declared_pointer *pointer)
+{
+	struct declared_pointer found = { .known = true };
+	struct member member = { 0 };
+
+	*pointer = (struct declared_pointer){ 0 };
+	TRY(known_whole(scan, address, &member));
+	while (has_word(&member, address)) {
+		if (member.address == address &&
+		    (member.kind == MEMBER_POINTER || member.kind == MEMBER_STRING))
+			*pointer = found;
+		if (!descend(&member, address, &found))
+			break;
+	}
+	/* A bare index says no more than the offset does. */
+	if (*pointer->path == '[' && !strchr(pointer->path, '.'))
+		*pointer->path = '\0';
 	return NULL;
 }
 

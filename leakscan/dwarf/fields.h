@@ -63,6 +63,16 @@ struct plumber_error *member_of_global(struct plumber_scan *scan, uint64_t addre
  */
 bool member_follow(const struct member *pointer, struct member *pointee);
 
+struct declared_pointer {
+	bool known;
+	bool in_array;	/* of which any part may be out of use */
+	char path[128]; /* such as "peers[3].next"; empty if no member has a name */
+};
+
+/* Whether the word at `address` is declared a pointer, in a global or in a block of known type. */
+struct plumber_error *member_pointer_at(struct plumber_scan *scan, uint64_t address,
+					struct declared_pointer *pointer);
+
 /* Fields come in the order of their declaration. False past the last. */
 bool member_child(const struct member *parent, uint64_t index, struct member *child);
 /* Such as "struct route *", or NULL. Equal names are equal pointers. */

@@ -1,5 +1,6 @@
 #include "leakscan/explore/dangling.h"
 
+#include "leakscan/dwarf/fields.h"
 #include "leakscan/owners/holders.h"
 
 /* So many in one block are the remains of an array, or of what the memory held before. */
@@ -136,6 +137,23 @@ static struct plumber_error *doubt_root(struct plumber_scan *scan, struct origin
 	return NULL;
 }
 
+static struct plumber_error *consult_type(struct plumber_scan *scan, struct origin origin,
+					  unsigned *doubts)
+{
+	struct declared_pointer pointer = { 0 };
+
+	/* A thread that crashed has no DWARF to vouch for it, and must still come first. */
+	if (*doubts & DISMISSING_DOUBTS || !(*doubts & DOUBT_NOT_CRASHED))
+		return NULL;
+	if (!origin.loose)
+		TRY(member_pointer_at(scan, origin.address, &pointer));
+	if (pointer.known && !pointer.in_array)
+		*doubts &= ~(unsigned)DOUBT_SLACK;
+	else
+		*doubts |= DOUBT_UNDECLARED;
+	return NULL;
+}
+
 static struct plumber_error *weigh(struct hunt *hunt, uint64_t id, struct link link)
 {
 	struct plumber_scan *scan = hunt->scan;
@@ -153,6 +171,7 @@ static struct plumber_error *weigh(struct hunt *hunt, uint64_t id, struct link l
 			TRY(doubt_root(scan, reference.origin, &doubts));
 		else
 			doubts = doubt_block(hunt, &reference, doubts);
+		TRY(consult_type(scan, reference.origin, &doubts));
 	}
 
 	const bool dismissed = doubts & DISMISSING_DOUBTS;

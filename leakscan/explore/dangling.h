@@ -10,21 +10,22 @@
 enum dangling_doubt {
 	DOUBT_NOT_CRASHED = 1 << 0, /* it is not in a thread that crashed; never shown */
 	DOUBT_IN_BLOCK = 1 << 1,    /* and so less surely a pointer than a global; never shown */
-	DOUBT_SLACK = 1 << 2,
-	DOUBT_UNMAPPED = 1 << 3,
-	DOUBT_MAPPING = 1 << 4,
-	DOUBT_TRANSIENT = 1 << 5,
-	DOUBT_UNREACHED = 1 << 6,
-	DOUBT_CROWD = 1 << 7,
-	DOUBT_INSIDE = 1 << 8,
+	DOUBT_UNDECLARED = 1 << 2,  /* DWARF does not vouch for it; never shown */
+	DOUBT_SLACK = 1 << 3,
+	DOUBT_UNMAPPED = 1 << 4,
+	DOUBT_MAPPING = 1 << 5,
+	DOUBT_TRANSIENT = 1 << 6,
+	DOUBT_UNREACHED = 1 << 7,
+	DOUBT_CROWD = 1 << 8,
+	DOUBT_INSIDE = 1 << 9,
 	/* Any of these dismisses it. */
-	DOUBT_END = 1 << 9,
-	DOUBT_RUNTIME = 1 << 10,
-	DOUBT_OLD_LINK = 1 << 11,
-	DOUBT_DEAD = 1 << 12,
+	DOUBT_END = 1 << 10,
+	DOUBT_RUNTIME = 1 << 11,
+	DOUBT_OLD_LINK = 1 << 12,
+	DOUBT_DEAD = 1 << 13,
 };
 
-#define DOUBT_COUNT 13
+#define DOUBT_COUNT 14
 #define DISMISSING_DOUBTS (DOUBT_END | DOUBT_RUNTIME | DOUBT_OLD_LINK | DOUBT_DEAD)
 
 struct dangling {

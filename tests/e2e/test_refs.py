@@ -204,6 +204,27 @@ class Dangling(referring.TestCase):
         self.assertEqual(found[facts["in_lost"]]["doubts"], ["dead"])
 
 
+@harness.libc_independent
+class Declared(referring.TestCase):
+    def test_a_pointer_member_is_named_and_comes_first(self):
+        target = self.scene("declared")
+        facts = target.facts
+        for source in self.live_and_saved(target):
+            found = by_word(report("refs", "--dangling", *source)["references"])
+            self.assertEqual(next(iter(found)), facts["member"])
+            self.assertEqual([(found[facts[name]]["member"], found[facts[name]]["doubts"])
+                              for name in ("member", "element", "in_union")],
+                             [("alarm.subject", []), ("watched[1]", []), (None, [])])
+        self.assertIn("struct timer, member alarm.subject\n",
+                      harness.plumber("refs", hex(facts["victim"]), *target.source).stdout)
+
+    def test_without_dwarf_the_last_word_may_be_slack(self):
+        target = self.scene("declared", "-s")
+        found = by_word(report("refs", "--dangling", *target.source)["references"])
+        last = found[target.facts["member"]]
+        self.assertEqual((last["member"], last["doubts"]), (None, ["slack"]))
+
+
 class Merged(referring.TestCase):
     def test_blocks_that_are_no_more(self):
         target = self.scene("merged")

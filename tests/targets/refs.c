@@ -164,6 +164,34 @@ static void merged(void)
 	free(mapped);
 }
 
+/* Its pointer is where glibc's rounding could be. */
+struct timer {
+	long due;
+	struct {
+		long period;
+		void *volatile subject;
+	} alarm;
+} *volatile timer;
+struct {
+	void *volatile watched[2];
+} watcher;
+union {
+	long number;
+	void *volatile pointer;
+} either;
+
+static void declared(void)
+{
+	void *victim = malloc(SMALL);
+
+	timer = truth_clear(malloc(sizeof(*timer)));
+	point("member", &timer->alarm.subject, victim);
+	point("element", &watcher.watched[1], victim);
+	point("in_union", &either.pointer, victim);
+	note("victim", victim);
+	free(victim);
+}
+
 static void first_worker(void)
 {
 	long on_stack[4] = { 0 };
@@ -276,13 +304,9 @@ static void obey(const char *command)
 int main(int argc, char **argv)
 {
 	static const struct scenario scenarios[] = {
-		{ "web", web },
-		{ "unmapped", unmapped },
-		{ "overrun", overrun },
-		{ "freed", freed },
-		{ "merged", merged },
-		{ "threads", threads },
-		{ "random", random_graph },
+		{ "web", web },		{ "unmapped", unmapped },   { "overrun", overrun },
+		{ "freed", freed },	{ "merged", merged },	    { "declared", declared },
+		{ "threads", threads }, { "random", random_graph },
 	};
 
 	scenario_run(argv, scenarios, COUNT_OF(scenarios), obey);

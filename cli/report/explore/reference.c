@@ -2,7 +2,9 @@
 
 #include <inttypes.h>
 
+#include "attach/base/escape.h"
 #include "cli/report/text.h"
+#include "leakscan/dwarf/fields.h"
 
 #define ADDRESS_WIDTH 14
 
@@ -26,9 +28,11 @@ struct plumber_error *text_print_reference(struct job *job, const struct referen
 					   uint64_t object)
 {
 	CLEANUP(location_free) struct location location = { 0 };
+	struct declared_pointer pointer;
 	FILE *out = job->out;
 
 	TRY(reference_locate(job->scan, reference, &location));
+	TRY(member_pointer_at(job->scan, location.address, &pointer));
 	if (reference->origin.loose)
 		fprintf(out, "    %*s", ADDRESS_WIDTH, "");
 	else
@@ -40,6 +44,10 @@ struct plumber_error *text_print_reference(struct job *job, const struct referen
 		fprintf(out, "+%#" PRIx64, offset_in(reference, object));
 	fputs("  from ", out);
 	text_print_location(job, &location);
+	if (*pointer.path) {
+		fputs(", member ", out);
+		print_escaped(out, pointer.path);
+	}
 	if (doubt_of(reference))
 		fprintf(out, "\t// %s", doubt_of(reference));
 	return NULL;
@@ -67,10 +75,13 @@ json_t *json_reference(struct job *job, const struct reference *reference, uint6
 	const uint64_t offset = offset_in(reference, object);
 	/* Only a link to a block has been given a kind. */
 	const bool inside = reference->kind == LINK_START && offset;
+	struct declared_pointer pointer;
 
-	if (!succeeded(reference_locate(job->scan, reference, &location)))
+	if (!succeeded(reference_locate(job->scan, reference, &location)) ||
+	    !succeeded(member_pointer_at(job->scan, location.address, &pointer)))
 		return NULL;
-	return json_pack("{so so so so ss sb}", "from", json_location(job, &location), "object",
+	return json_pack("{so so so so so ss sb}", "from", json_location(job, &location), "member",
+			 json_text(*pointer.path ? pointer.path : NULL), "object",
 			 json_address(object), "value",
 			 known ? json_address(reference->value) : json_null(), "offset",
 			 known ? json_count(offset) : json_null(), "link",
