@@ -43,7 +43,8 @@ static struct plumber_error *check_tid(const thread_vec *threads, uint64_t tid)
 		length += (size_t)snprintf(list + length, sizeof(list) - length, "%s%u",
 					   i ? ", " : "", (unsigned)threads->items[i].tid);
 	return error_new(
-		ERROR_USAGE, "the target has no thread %" PRIu64 "; give some of %s%s", tid, list,
+		ERROR_USAGE, "the target has no thread with the tid %" PRIu64 "; give some of %s%s",
+		tid, list,
 		threads->count > LISTED_TIDS ? " and the others that plumber info lists" : "");
 }
 

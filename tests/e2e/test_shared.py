@@ -79,7 +79,7 @@ class Shared(Checks):
     def test_unknown_threads(self):
         target = self.scene("threads")
         refusal = harness.plumber("shared", 1, *target.source, status=2).stderr
-        self.assertIn("no thread 1;", refusal)
+        self.assertIn("no thread with the tid 1;", refusal)
         for name in ("first", "second", "third"):
             self.assertIn(str(target.facts[name]), refusal)
         self.assertIn("not the id of a thread",
