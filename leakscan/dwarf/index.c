@@ -367,7 +367,9 @@ char *index_qualified_name(const struct dwarf_index *index, Dwarf_Die *die)
 	char *name = own_name(die) ? strdup(own_name(die)) : NULL;
 	Dwarf_Die scope = *die;
 
-	if (dwarf_tag(die) != DW_TAG_variable && !index_is_cxx(index, die))
+	/* A base type gets no mark, and would seem to be in the scope that comes before it. */
+	if (dwarf_tag(die) == DW_TAG_base_type ||
+	    (dwarf_tag(die) != DW_TAG_variable && !index_is_cxx(index, die)))
 		return name;
 	for (unsigned depth = 0; name && depth < DEPTH_LIMIT; depth++) {
 		scope = scope_of(index, scope);

@@ -148,8 +148,10 @@ class Fields(BlockCase):
             "limits.size": "1"})
         self.assertEqual(fields(block(target.facts["flows"], target.source, "--contents")),
                          {"[0]": "4", "[1]": "5", "[2]": "6"})
-        self.assert_fields(block(target.facts["limit"], target.source, "--contents"),
-                           {"value.first": "1", "value.second": "0.5"})
+        limit = block(target.facts["limit"], target.source, "--contents")
+        self.assert_fields(limit, {"value.first": "1", "value.second": "0.5"})
+        # GCC describes this type right after a namespace.
+        self.assertIn("double", [row.get("type") for row in limit["rows"]])
 
     def test_unmapped_and_malformed_addresses(self):
         target = self.typed()
