@@ -126,14 +126,24 @@ bool member_child(const struct member *parent, uint64_t index, struct member *ch
 	return true;
 }
 
+uint64_t member_string_unit(const struct member *string)
+{
+	struct member data;
+
+	return member_child(string, 0, &data) && data.kind == MEMBER_POINTER
+		       ? data.type->inner->size ?: 1
+		       : 1;
+}
+
 const char *member_type_name(const struct member *member)
 {
 	if (!member->declared)
 		return NULL;
 
 	struct model *model = &member->inference->model;
-	return member->declared->flags & CTYPE_STRING ? model_intern(model, "std::string")
-						      : model_name(model, member->declared);
+	const bool is_string =
+		member->declared->flags & CTYPE_STRING && member_string_unit(member) == 1;
+	return is_string ? model_intern(model, "std::string") : model_name(model, member->declared);
 }
 
 static struct plumber_error *guess_type(struct inference *inference, uint32_t cell,

@@ -75,6 +75,8 @@ struct plumber_error *member_pointer_at(struct plumber_scan *scan, uint64_t addr
 
 /* Fields come in the order of their declaration. False past the last. */
 bool member_child(const struct member *parent, uint64_t index, struct member *child);
+/* The size of a character of a MEMBER_STRING. */
+uint64_t member_string_unit(const struct member *string);
 /* Such as "struct route *", or NULL. Equal names are equal pointers. */
 const char *member_type_name(const struct member *member);
 

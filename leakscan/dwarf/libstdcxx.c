@@ -167,18 +167,34 @@ static void refine_vector(struct model *model, struct ctype *type)
 }
 
 /* The library instantiates it, so clang only declares it. */
-static void define_string(struct model *model, struct ctype *type)
+static void define_string(struct model *model, struct ctype *type, struct ctype *character)
 {
 	type->form = FORM_STRUCT;
 	type->size = STRING_SIZE;
 	type->flags |= CTYPE_STRING;
 	forget_fields(type);
-	add_field(type, 0, "data", pointer_to(model, model_character(model, "char", 1), 0));
+	add_field(type, 0, "data", pointer_to(model, character, 0));
 
 	struct ctype *length = model_invent(model, FORM_SCALAR, WORD);
 	if (length)
 		length->encoding = DW_ATE_unsigned;
 	add_member(type, WORD, "size", length);
+}
+
+static void refine_string(struct model *model, struct ctype *type)
+{
+	static const struct {
+		const char *name;
+		uint64_t size;
+	} characters[] = { { "char", 1 }, { "char16_t", 2 }, { "char32_t", 4 }, { "wchar_t", 4 } };
+	const char *arguments = strchr(type->name, '<') + 1;
+
+	for (size_t i = 0; i < ARRAY_SIZE(characters); i++)
+		if (starts_with(arguments, characters[i].name) &&
+		    arguments[strlen(characters[i].name)] == ',')
+			define_string(
+				model, type,
+				model_character(model, characters[i].name, characters[i].size));
 }
 
 /* The name of a class that is nested in a template starts just as the template's does. */
@@ -193,8 +209,8 @@ void libstdcxx_refine(struct model *model, struct ctype *type)
 {
 	if (!is_outermost_template(type))
 		return;
-	if (starts_with(type->name, "std::__cxx11::basic_string<char,"))
-		define_string(model, type);
+	if (starts_with(type->name, "std::__cxx11::basic_string<"))
+		refine_string(model, type);
 	if (type->form != FORM_STRUCT)
 		return;
 	if (starts_with(type->name, "std::_Vector_base<"))

@@ -25,7 +25,7 @@ enum ctype_flag {
 	CTYPE_VECTOR = 1 << 4, /* a pointer to an array, which ends where the next word points */
 	CTYPE_CXX = 1 << 5,
 	CTYPE_CHARACTER = 1 << 6, /* char or a wide one, as opposed to a small number */
-	CTYPE_STRING = 1 << 7,	  /* std::string */
+	CTYPE_STRING = 1 << 7,	  /* std::string, or a wide one */
 };
 
 struct field {

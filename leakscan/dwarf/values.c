@@ -194,6 +194,21 @@ static struct range room_at(const struct plumber_scan *scan, uint64_t address)
 						: max_u64(address, ADDRESS_LIMIT) };
 }
 
+static bool read_std_string(const struct member *member, struct string *string)
+{
+	const struct plumber_scan *scan = member->inference->scan;
+	const uint64_t unit = member_string_unit(member);
+	struct {
+		uint64_t start, length;
+	} text;
+
+	return target_read_all(scan->target, member->address, &text, sizeof(text)) &&
+	       text.length < range_size(room_at(scan, text.start)) / unit &&
+	       string_read_exactly(scan->target,
+				   (struct range){ text.start, text.start + text.length * unit },
+				   (enum encoding)unit, string);
+}
+
 bool member_string(const struct member *member, struct string *string)
 {
 	if (member->kind != MEMBER_CHARS && member->kind != MEMBER_STRING &&
@@ -201,20 +216,16 @@ bool member_string(const struct member *member, struct string *string)
 		return false;
 
 	const struct plumber_scan *scan = member->inference->scan;
-	uint64_t words[2];
+	uint64_t start;
 	if (member->kind == MEMBER_CHARS)
 		return read_characters(scan->target, member_range(member), member->type->inner,
 				       true, string);
 	if (member->kind == MEMBER_STRING)
-		return target_read_all(scan->target, member->address, words, sizeof(words)) &&
-		       words[1] < range_size(room_at(scan, words[0])) &&
-		       string_read_exactly(scan->target,
-					   (struct range){ words[0], words[0] + words[1] },
-					   ENCODING_UTF8, string);
+		return read_std_string(member, string);
 
 	const struct ctype *unit = model_pointee(&member->inference->model, member->type);
 	return ctype_may_be_text(unit) && !(member->type->flags & CTYPE_VECTOR) &&
-	       target_read_all(scan->target, member->address, words, WORD) &&
-	       read_characters(scan->target, room_at(scan, words[0]), unit, false, string) &&
+	       target_read_all(scan->target, member->address, &start, WORD) &&
+	       read_characters(scan->target, room_at(scan, start), unit, false, string) &&
 	       (string->size || string->terminated);
 }

@@ -145,7 +145,7 @@ class Fields(BlockCase):
         self.assert_fields(report, {
             "bore": "15", "tag": "-7", "state": "open", "name": "tap", "turns": "9",
             "maker": r"long enough for the heap\x00and on", "spare": hex(target.facts["spare"]),
-            "limits.size": "1"})
+            "limits.size": "1", "wide": "robinet \u00e0 eau", "halves": "tap"})
         self.assertEqual(fields(block(target.facts["flows"], target.source, "--contents")),
                          {"[0]": "4", "[1]": "5", "[2]": "6"})
         limit = block(target.facts["limit"], target.source, "--contents")

@@ -26,6 +26,8 @@ struct Valve : Fitting, Tagged {
 	State state = State::open;
 	std::string name = "tap";
 	std::string maker = std::string("long enough for the heap\0and on", 31);
+	std::wstring wide = L"robinet \u00e0 eau";
+	std::u16string halves = u"tap";
 	std::vector<int> flows = { 4, 5, 6 };
 	std::unique_ptr<Tagged> spare = std::make_unique<Tagged>();
 	std::atomic<int> turns = { 9 };
