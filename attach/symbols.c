@@ -74,17 +74,20 @@ struct Dwfl *symbols_session(struct plumber_target *target)
 	return session;
 }
 
-/*
- * Of several names for one address, the last in this order is the one that people know. An alias
- * mostly adds to it, as with __libc_free, cfree and open64.
- */
+/* An alias mostly adds to a name, as cfree and open64 do. A version does not count. */
+static int compare_names(const char *a, const char *b)
+{
+	return compare_u64(strcspn(a, "@"), strcspn(b, "@")) ?: strcmp(a, b);
+}
+
+/* Of several names for one address, the last in this order is the one that people know. */
 static int compare_symbols(const void *left, const void *right)
 {
 	const struct symbol *a = left, *b = right;
 
 	return compare_u64(a->range.start, b->range.start) ?:
 	       compare_u64(strspn(b->name, "_"), strspn(a->name, "_")) ?:
-	       a->global - b->global ?: compare_u64(strcspn(b->name, "@"), strcspn(a->name, "@")) ?: strcmp(b->name, a->name);
+	       a->global - b->global ?: compare_names(b->name, a->name);
 }
 
 static struct plumber_error *read_table(struct symbol_table *table)
