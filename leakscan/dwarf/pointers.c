@@ -23,8 +23,7 @@ struct pointer_cursor pointers_in_cell(const struct graph *graph, const struct c
 	return cursor;
 }
 
-/* Moves to the next word that the sieve kept. */
-static bool next_kept(struct pointer_cursor *cursor)
+bool pointers_next_kept(struct pointer_cursor *cursor)
 {
 	const struct graph *graph = cursor->graph;
 	struct range *rest = &cursor->rest;
@@ -58,7 +57,7 @@ bool pointers_next(struct pointer_cursor *cursor)
 {
 	const struct graph *graph = cursor->graph;
 
-	while (next_kept(cursor)) {
+	while (pointers_next_kept(cursor)) {
 		const struct link *link = cursor->next ?: graph_link_at(graph, cursor->address);
 
 		if (!link)

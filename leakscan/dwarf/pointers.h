@@ -26,3 +26,5 @@ struct pointer_cursor pointers_in(const struct graph *graph, struct range range)
 struct pointer_cursor pointers_in_cell(const struct graph *graph, const struct cell *cell,
 				       struct range range);
 bool pointers_next(struct pointer_cursor *cursor);
+/* Moves `address` alone to the next word that the sieve kept, wherever that points. */
+bool pointers_next_kept(struct pointer_cursor *cursor);
