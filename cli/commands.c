@@ -5,7 +5,7 @@
 #define EACH_COMMAND(f) \
 	f(leaks) f(memory) f(owners) f(types) f(why) \
 	f(info) f(heap) f(check) f(block) f(top) f(refs) f(shared) \
-	f(pattern) f(shell) \
+	f(pattern) f(graph) f(shell) \
 	f(snapshot) f(sample) f(history) f(diff) f(report) \
 	f(trace) f(profile)
 /* clang-format on */
