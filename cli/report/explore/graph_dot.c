@@ -75,8 +75,7 @@ static void gather_values(const struct drawing *drawing, const struct node *node
 	FILE *label = drawing->job.out;
 	uint64_t count = 0;
 
-	node_for_each_term(term, drawing->structure, node)
-	{
+	node_for_each_term(term, drawing->structure, node) {
 		if (!is_in_label(term) || ++count > LABEL_VALUES)
 			continue;
 		graph_print_path(label, drawing->structure, term);
@@ -164,8 +163,9 @@ static struct plumber_error *print_drawing(struct drawing *drawing)
 	      out);
 	for (uint32_t node = 1; node < structure->nodes.count && !ferror(out); node++) {
 		TRY(print_node(drawing, node));
-		node_for_each_term(term, structure, structure_node(structure, node)) if (term->node)
-			TRY(print_edge(drawing, node, term));
+		node_for_each_term(term, structure, structure_node(structure, node))
+			if (term->node)
+				TRY(print_edge(drawing, node, term));
 	}
 	fputs("}\n", out);
 	return NULL;

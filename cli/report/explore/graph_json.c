@@ -24,8 +24,7 @@ static json_t *json_values(const struct structure *structure, const struct node 
 {
 	json_t *values = json_array();
 
-	node_for_each_term(term, structure, node)
-	{
+	node_for_each_term(term, structure, node) {
 		if (!term->text && term->kind != TERM_NULL)
 			continue;
 
@@ -41,8 +40,7 @@ static json_t *json_omissions(const struct structure *structure, const struct no
 {
 	json_t *omissions = json_array();
 
-	node_for_each_term(term, structure, node)
-	{
+	node_for_each_term(term, structure, node) {
 		if (!term->omitted.count)
 			continue;
 
@@ -113,8 +111,9 @@ struct plumber_error *json_print_graph(struct job *job, const struct structure *
 
 	stream_begin_array(&stream, "edges");
 	for (uint32_t node = 1; node < structure->nodes.count && !ferror(job->out); node++)
-		node_for_each_term(term, structure, structure_node(structure, node)) if (term->node)
-			stream_item(&stream, json_edge(structure, node, term));
+		node_for_each_term(term, structure, structure_node(structure, node))
+			if (term->node)
+				stream_item(&stream, json_edge(structure, node, term));
 	stream_end_array(&stream);
 	stream_field(&stream, "omitted", json_count(structure->too_deep + structure->too_many));
 	return stream_end(&stream);

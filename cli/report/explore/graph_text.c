@@ -62,8 +62,7 @@ static void choose_bindings(struct writer *writer)
 	const struct structure *structure = writer->structure;
 	uint32_t last = 0;
 
-	structure_for_each_node(node, structure)
-	{
+	structure_for_each_node(node, structure) {
 		struct binding *binding = &writer->bindings[node - structure->nodes.items];
 		const uint32_t nesting =
 			writer->bindings[node->from_node].nesting +

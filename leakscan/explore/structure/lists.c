@@ -146,9 +146,9 @@ static bool choose_way(const struct reader *reader, const struct node *node, str
 	const struct way *best = NULL;
 	size_t count = 0;
 
-	node_for_each_term(term, reader->structure,
-			   node) if (try_way(reader, node, term, &ways[count]) &&
-				     ++count > MOST_WAYS) return false;
+	node_for_each_term(term, reader->structure, node)
+		if (try_way(reader, node, term, &ways[count]) && ++count > MOST_WAYS)
+			return false;
 	for (const struct way *way = ways; way < ways + count; way++) {
 		/* Without a name to go by, a child that points to its parent is no list. */
 		const bool long_enough =
@@ -212,13 +212,10 @@ static struct plumber_error *skip_elements(struct reader *reader, const struct w
 
 static uint32_t link_at(const struct reader *reader, const struct node *node, uint64_t offset)
 {
-	node_for_each_term(
-		term, reader->structure,
-		node) if (term->offset == offset && !term->pointer.is_element &&
-			  (term->kind == TERM_POINTER ||
-			   term->kind ==
-				   TERM_NULL)) return (uint32_t)(term -
-								 reader->structure->terms.items);
+	node_for_each_term(term, reader->structure, node)
+		if (term->offset == offset && !term->pointer.is_element &&
+		    (term->kind == TERM_POINTER || term->kind == TERM_NULL))
+			return (uint32_t)(term - reader->structure->terms.items);
 	return NO_TERM;
 }
 

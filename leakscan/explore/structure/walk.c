@@ -17,8 +17,7 @@ static uint32_t find_node(const struct reader *reader, const struct pointer *poi
 {
 	if (pointer->block.address)
 		return reader_find(reader, pointer->block.address);
-	structure_for_each_node(node, reader->structure)
-	{
+	structure_for_each_node(node, reader->structure) {
 		if (node->kind != NODE_VARIABLE)
 			break;
 		if (range_has(node->range, pointer->address))
@@ -67,8 +66,7 @@ static struct plumber_error *follow_pointers(struct reader *reader, uint32_t num
 	const struct node node = *reader_node(reader, number);
 
 	reader_node(reader, number)->followed = true;
-	node_for_each_term(term, reader->structure, &node)
-	{
+	node_for_each_term(term, reader->structure, &node) {
 		if (term->role || (term->kind != TERM_POINTER && term->kind != TERM_NULL))
 			continue;
 		if (node.has_back && term->offset == node.back) {
@@ -96,11 +94,9 @@ static struct plumber_error *visit(struct reader *reader, uint32_t number)
 
 static uint32_t find_variable(const struct structure *structure, struct range range)
 {
-	structure_for_each_node(
-		node, structure) if (node->kind == NODE_VARIABLE &&
-				     node->range.start ==
-					     range.start) return (uint32_t)(node -
-									    structure->nodes.items);
+	structure_for_each_node(node, structure)
+		if (node->kind == NODE_VARIABLE && node->range.start == range.start)
+			return (uint32_t)(node - structure->nodes.items);
 	return NO_NODE;
 }
 
