@@ -7,6 +7,7 @@ from pathlib import Path
 
 sys.dont_write_bytecode = True
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
+import exploring  # noqa: E402
 import history  # noqa: E402
 import naming  # noqa: E402
 import other_mallocs  # noqa: E402
@@ -18,11 +19,12 @@ import stale  # noqa: E402
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", nargs="?", default="peers",
-                        choices=["peers", "plumber", "allocators", *other_mallocs.ALLOCATORS,
-                                 "history", "overhead", "stale"],
+                        choices=["peers", "plumber", "exploring", "allocators",
+                                 *other_mallocs.ALLOCATORS, "history", "overhead", "stale"],
                         help="peers: plumber beside a bare read, gcore and LeakSanitizer, and then"
-                             " allocators, history and overhead (default);"
+                             " exploring, allocators, history and overhead (default);"
                              " plumber: beside the bare read only;"
+                             " exploring: each command beside leaks, and the shell's answers;"
                              " allocators, or the name of one: beside glibc's malloc;"
                              " history: reading a year of samples, beside a bare parse;"
                              " overhead: how much trace slows its target;"
@@ -35,6 +37,8 @@ def main():
     if options.what in ("peers", "plumber"):
         speed.report(options.blocks, options.runs, with_peers=options.what == "peers")
         naming.report(options.blocks, options.runs)
+    if options.what in ("peers", "exploring"):
+        exploring.report(options.blocks, options.runs)
     if options.what in ("peers", "allocators"):
         other_mallocs.report(options.blocks, options.runs)
     if options.what in other_mallocs.ALLOCATORS:
