@@ -32,6 +32,14 @@ def require(command):
         raise unittest.SkipTest(f"{command} is not installed")
 
 
+def require_kernel_cores():
+    pattern = Path("/proc/sys/kernel/core_pattern").read_text().strip()
+    if not pattern or pattern[0] in "|@" or "/" in pattern:
+        raise unittest.SkipTest(f"the kernel sends cores elsewhere: core_pattern is {pattern}")
+    if resource.getrlimit(resource.RLIMIT_CORE)[1] != resource.RLIM_INFINITY:
+        raise unittest.SkipTest("the hard limit on the size of cores is not 'unlimited'")
+
+
 def compress(command, data, *options):
     require(command)
     return subprocess.run([command, "-1", "-c", *options], input=data, stdout=subprocess.PIPE,
@@ -72,11 +80,7 @@ class Dumpable(harness.Target):
 
     def kernel_core(self, command=None):
         """Ends the target, by a command of its own or else by a signal."""
-        pattern = Path("/proc/sys/kernel/core_pattern").read_text().strip()
-        if not pattern or pattern[0] in "|@" or "/" in pattern:
-            raise unittest.SkipTest(f"the kernel sends cores elsewhere: core_pattern is {pattern}")
-        if resource.getrlimit(resource.RLIMIT_CORE)[1] != resource.RLIM_INFINITY:
-            raise unittest.SkipTest("the hard limit on the size of cores is not 'unlimited'")
+        require_kernel_cores()
         before = set(self.directory.iterdir())
         if command:
             self.tell(command)
