@@ -81,7 +81,8 @@ static struct node *make_node(char *name, struct node *next)
 {
 	struct node *node = make(sizeof(*node));
 
-	*node = (struct node){ name, next };
+	node->name = name;
+	node->next = next;
 	return node;
 }
 

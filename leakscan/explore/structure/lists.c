@@ -16,13 +16,11 @@
 
 /* One way from each element to the next. */
 struct way {
-	uint32_t term;	   /* in the first element */
 	uint64_t from, to; /* the offsets of the pointer, and of what it points to */
 	uint64_t size;	   /* of an element, or 0 if the types vouch for any */
-	bool has_back;
 	uint64_t back;
 	unsigned length; /* in elements not yet read, with the first, up to PROBE_LENGTH */
-	bool named_next;
+	bool has_back, named_next;
 };
 
 static bool is_element(const struct way *way, const struct pointer *pointer)
@@ -99,8 +97,7 @@ static bool try_way(const struct reader *reader, const struct node *node, const 
 	if (term->kind != TERM_POINTER || !pointer->block.address || pointer->is_element ||
 	    pointer->has_length || (node->has_back && term->offset == node->back))
 		return false;
-	*way = (struct way){ .term = (uint32_t)(term - reader->structure->terms.items),
-			     .from = term->offset,
+	*way = (struct way){ .from = term->offset,
 			     .to = pointer->address - pointer->block.address,
 			     .size = range_size(node->range),
 			     .named_next = term->member && strcasestr(term->member, "next") };

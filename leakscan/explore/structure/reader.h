@@ -44,7 +44,7 @@ static inline bool reader_may_read_on(const struct reader *reader)
 /* walk.c */
 
 /* Counts a use of the node that a term of `from` points to, which is added if it is new. */
-struct plumber_error *reader_follow(struct reader *reader, uint32_t from, uint32_t term);
+struct plumber_error *reader_follow(struct reader *reader, uint32_t from, uint32_t number);
 /* The node of the block at `address`, or NO_NODE. */
 uint32_t reader_find(const struct reader *reader, uint64_t address);
 
@@ -75,7 +75,7 @@ struct plumber_error *term_add_string(struct reader *reader, struct site site,
 
 /* values.c */
 
-struct plumber_error *reader_read_node(struct reader *reader, uint32_t node);
+struct plumber_error *reader_read_node(struct reader *reader, uint32_t number);
 struct plumber_error *read_value(struct reader *reader, struct site site,
 				 const struct member *member);
 /* The pointer that was in a member, with its type. */
