@@ -6,7 +6,7 @@ static const struct structure_limits usual_limits = {
 	.depth = 10, .nodes = 200, .terms = 2000, .run = 12, .characters = 80
 };
 static const struct structure_limits limits_for_all = {
-	.depth = 1000000, .nodes = 200000, .terms = 1000000, .run = 1000000, .characters = 4096
+	.depth = 1000000, .nodes = 200000, .terms = 1000000, .run = 200000, .characters = 4096
 };
 
 static struct plumber_error *check_format(const struct options *options)
