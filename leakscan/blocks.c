@@ -39,7 +39,7 @@ static bool describe(const struct cells *cells, const struct cell *cell, struct 
 
 struct block_cursor blocks_in(const struct plumber_scan *scan, unsigned states)
 {
-	struct block_cursor cursor = { .cells = &scan->heap.cells };
+	struct block_cursor cursor = { .cells = &scan->heap.cells, .end = scan->heap.cells.count };
 	enum plumber_state state;
 
 	for (unsigned verdict = 0; verdict < VERDICT_COUNT; verdict++)
@@ -53,9 +53,9 @@ bool blocks_next(struct block_cursor *cursor, struct block *block)
 	const struct cells *cells = cursor->cells;
 	uint32_t number = cursor->next;
 
-	while (number < cells->count && !(cursor->verdicts >> cells->kinds[number] & 1))
+	while (number < cursor->end && !(cursor->verdicts >> cells->kinds[number] & 1))
 		number++;
-	if (number >= cells->count)
+	if (number >= cursor->end)
 		return false;
 
 	cells_seek(cells, &cursor->last, number);

@@ -5,7 +5,8 @@
 
 #define STATE_BIT(state) (1U << (state))
 #define LOST_STATES (STATE_BIT(PLUMBER_LEAKED) | STATE_BIT(PLUMBER_MAYBE_LEAKED))
-#define ANY_STATE (LOST_STATES | STATE_BIT(PLUMBER_FREE) | STATE_BIT(PLUMBER_REACHED))
+#define USED_STATES (LOST_STATES | STATE_BIT(PLUMBER_REACHED))
+#define ANY_STATE (USED_STATES | STATE_BIT(PLUMBER_FREE))
 
 struct block {
 	uint64_t address, size;
@@ -16,8 +17,8 @@ struct block {
 
 struct block_cursor {
 	const struct cells *cells;
-	uint32_t verdicts; /* a bit for each that is wanted */
-	uint32_t next;
+	uint32_t verdicts;  /* a bit for each that is wanted */
+	uint32_t next, end; /* cell numbers */
 	struct cell last;
 };
 
@@ -26,3 +27,9 @@ struct block_cursor blocks_in(const struct plumber_scan *scan, unsigned states);
 bool blocks_next(struct block_cursor *cursor, struct block *block);
 /* The block whose usable bytes hold `address`. */
 bool blocks_find(const struct plumber_scan *scan, uint64_t address, struct block *block);
+
+static inline void total_add(struct plumber_total *total, struct plumber_total more)
+{
+	total->blocks += more.blocks;
+	total->bytes += more.bytes;
+}

@@ -42,7 +42,7 @@ static struct plumber_error *next_instance(const struct job *job, const struct i
 
 static struct block_cursor blocks_in_use(const struct job *job)
 {
-	return blocks_in(job->scan, ANY_STATE & ~STATE_BIT(PLUMBER_FREE));
+	return blocks_in(job->scan, USED_STATES);
 }
 
 static void print_entry(const struct job *job, const struct inventory_entry *entry)

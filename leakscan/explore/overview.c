@@ -2,12 +2,6 @@
 
 #include "leakscan/blocks.h"
 
-static void total_add(struct plumber_total *sum, struct plumber_total part)
-{
-	sum->blocks += part.blocks;
-	sum->bytes += part.bytes;
-}
-
 static void usage_add(struct usage *sum, const struct usage *part)
 {
 	sum->size += part->size;

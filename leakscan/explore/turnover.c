@@ -3,8 +3,6 @@
 #include "leakscan/dwarf/typing.h"
 #include "leakscan/names/catalog.h"
 
-#define IN_USE (ANY_STATE & ~STATE_BIT(PLUMBER_FREE))
-
 /* The blocks in use of one scan, in address order. */
 struct side {
 	struct plumber_scan *scan;
@@ -83,8 +81,8 @@ struct plumber_error *turnover_find(struct plumber_scan *before, struct plumber_
 				    struct turnover *turnover)
 {
 	const size_t words = bitmap_words(after->heap.cells.count) + 1;
-	struct side old = { .scan = before, .cursor = blocks_in(before, IN_USE) };
-	struct side new = { .scan = after, .cursor = blocks_in(after, IN_USE) };
+	struct side old = { .scan = before, .cursor = blocks_in(before, USED_STATES) };
+	struct side new = { .scan = after, .cursor = blocks_in(after, USED_STATES) };
 
 	TRY(budget_charge(&after->budget, words * WORD));
 	*turnover = (struct turnover){ .cells = calloc(words, WORD) };

@@ -147,8 +147,8 @@ static void take_sample(struct type *type, const struct shape *shape, uint32_t c
 		2 * WORD;
 }
 
-struct plumber_error *catalog_classify(struct catalog *catalog, const struct cell *cell,
-				       uint32_t *number)
+static struct plumber_error *classify(struct catalog *catalog, const struct cell *cell, bool sample,
+				      uint32_t *number)
 {
 	const struct shape shape = shape_of(catalog->scan, cell, &catalog->span_hint);
 
@@ -162,8 +162,21 @@ struct plumber_error *catalog_classify(struct catalog *catalog, const struct cel
 			return NULL;
 	}
 	TRY(find_or_add(catalog, shape_id(&shape), &shape, cell, number));
-	take_sample(catalog_type(catalog, *number), &shape, cell->number);
+	if (sample || !catalog_type(catalog, *number)->seen)
+		take_sample(catalog_type(catalog, *number), &shape, cell->number);
 	return NULL;
+}
+
+struct plumber_error *catalog_classify(struct catalog *catalog, const struct cell *cell,
+				       uint32_t *number)
+{
+	return classify(catalog, cell, true, number);
+}
+
+struct plumber_error *catalog_look_up(struct catalog *catalog, const struct cell *cell,
+				      uint32_t *number)
+{
+	return classify(catalog, cell, false, number);
 }
 
 /* The blocks of one shape need not all point to the function or the string that names it. */

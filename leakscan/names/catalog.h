@@ -57,6 +57,9 @@ struct plumber_error *catalog_rewind(struct plumber_scan *scan);
 /* The number of a block's type. Numbers count up from 0. This is fast, and names only classes. */
 struct plumber_error *catalog_classify(struct catalog *catalog, const struct cell *cell,
 				       uint32_t *number);
+/* The same for a block that may have been classified before, and must not count twice. */
+struct plumber_error *catalog_look_up(struct catalog *catalog, const struct cell *cell,
+				      uint32_t *number);
 
 static inline size_t catalog_size(const struct catalog *catalog)
 {

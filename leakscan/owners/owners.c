@@ -1,4 +1,6 @@
 #include "attach/base/workers.h"
+
+#include "leakscan/blocks.h"
 #include "leakscan/names/catalog.h"
 #include "leakscan/owners/ledger.h"
 
@@ -90,12 +92,6 @@ static struct plumber_error *assign_owned(struct ledger *ledger)
 	return NULL;
 }
 
-static void add_total(struct plumber_total *sum, struct plumber_total more)
-{
-	sum->blocks += more.blocks;
-	sum->bytes += more.bytes;
-}
-
 static void add_up(const struct ledger *ledger)
 {
 	const struct cells *cells = &ledger->scan->heap.cells;
@@ -103,7 +99,7 @@ static void add_up(const struct ledger *ledger)
 	for (struct cell cell = cells_get(cells, 0); cell.number + 1 < cells->count;
 	     cell_advance(&cell))
 		if (ledger->entries[cell.number].number)
-			add_total(&ledger_set_of(ledger, cell.number)->total,
+			total_add(&ledger_set_of(ledger, cell.number)->total,
 				  (struct plumber_total){ .blocks = 1, .bytes = cell_size(&cell) });
 }
 
@@ -149,11 +145,11 @@ static struct plumber_error *choose(struct ledger *ledger, uint64_t limit, struc
 	vec_for_each(standing, &standings) {
 		const struct holder_set *set = &ledger->sets.items[standing->key];
 
-		add_total(set->size > 1 ? &owners->shared : &owners->owned, set->total);
+		total_add(set->size > 1 ? &owners->shared : &owners->owned, set->total);
 		if (owners->shown.count < limit) {
 			TRY(show(ledger, standing->key, owners));
 		} else {
-			add_total(&owners->rest, set->total);
+			total_add(&owners->rest, set->total);
 			owners->rest_count++;
 		}
 	}

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "attach/base/escape.h"
+#include "leakscan/blocks.h"
 
 #define CUT_MARK_SIZE (sizeof("...01234567") - 1)
 
@@ -29,12 +30,6 @@ char *label_value(const char *text)
 	return strdup(value);
 }
 
-static void add_total(struct plumber_total *sum, struct plumber_total more)
-{
-	sum->blocks += more.blocks;
-	sum->bytes += more.bytes;
-}
-
 /* Shares are told apart by their labels as written, so no series can stand twice. */
 static struct plumber_error *add_share(struct shares *shares, const char *name, const char *id,
 				       struct plumber_total total)
@@ -53,7 +48,7 @@ static struct plumber_error *add_share(struct shares *shares, const char *name, 
 			     (struct share){ .name = TAKE(name_label), .id = TAKE(id_label) }));
 		TRY(map_put(&shares->by_key, key, index));
 	}
-	add_total(&shares->list.items[index].total, total);
+	total_add(&shares->list.items[index].total, total);
 	return NULL;
 }
 
@@ -84,8 +79,8 @@ static void add_figures(struct service_sum *sum, const struct sample *sample)
 	if (sample->started && (!sum->started || sample->started < sum->started))
 		sum->started = sample->started;
 	for (size_t state = 0; state < ARRAY_SIZE(sum->totals); state++)
-		add_total(&sum->totals[state], sample->totals[state]);
-	add_total(&sum->suppressed, sample->suppressed);
+		total_add(&sum->totals[state], sample->totals[state]);
+	total_add(&sum->suppressed, sample->suppressed);
 	sum->rss += sample->rss;
 	for (size_t part = 0; part < PART_COUNT; part++)
 		sum->parts[part] += sample->parts[part];
