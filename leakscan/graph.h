@@ -61,6 +61,18 @@ static inline struct links links_of_span(const struct graph *graph, const struct
 	return (struct links){ graph->links + span->first_link, graph->links + span->end_link };
 }
 
+/* The index of a cell's first link, or of the next link after it if it has none. */
+static inline uint32_t graph_first_link(const struct graph *graph, uint32_t cell)
+{
+	return graph->first_link[cell];
+}
+
+/* Starts fetching what links_of_cell() will read. */
+static inline void graph_prefetch_cell(const struct graph *graph, uint32_t cell)
+{
+	__builtin_prefetch(&graph->first_link[cell]);
+}
+
 /* Not for the empty cell that ends a region. */
 static inline struct links links_of_cell(const struct graph *graph, uint32_t cell)
 {

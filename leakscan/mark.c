@@ -169,7 +169,7 @@ static bool spread_from(struct marker *marker, uint32_t first)
 					return false;
 				marker->verdicts[link_cell(*link)] = VERDICT_PENDING;
 				marker->queue[tail++ & wrap] = link_cell(*link);
-				__builtin_prefetch(&graph->first_link[link_cell(*link)]);
+				graph_prefetch_cell(graph, link_cell(*link));
 			}
 		}
 		marker->verdicts[cell] = (uint8_t)marker->verdict;

@@ -71,18 +71,17 @@ void referrers_free(struct referrers *referrers)
 
 uint32_t referrers_cell_of(const struct graph *graph, uint32_t index, uint32_t near)
 {
-	const uint32_t *first_link = graph->first_link;
 	uint32_t cell = 0, count = graph->cells->count;
 
-	if (index < first_link[0])
+	if (index < graph_first_link(graph, 0))
 		return count - 1;
-	if (near + NEARBY_CELLS < count && first_link[near] <= index &&
-	    index < first_link[near + NEARBY_CELLS]) {
+	if (near + NEARBY_CELLS < count && graph_first_link(graph, near) <= index &&
+	    index < graph_first_link(graph, near + NEARBY_CELLS)) {
 		cell = near;
 		count = NEARBY_CELLS;
 	}
 	for (; count > 1; count -= count / 2)
-		if (first_link[cell + count / 2] <= index)
+		if (graph_first_link(graph, cell + count / 2) <= index)
 			cell += count / 2;
 	return cell;
 }

@@ -165,7 +165,7 @@ static struct plumber_error *find_hash_nodes(const struct graph *graph, struct c
 	for (uint32_t number = 0; number + 1 < graph->cells->count; number++) {
 		const uint8_t verdict = graph->cells->kinds[number];
 
-		if (graph->first_link[number + 1] - graph->first_link[number] <
+		if (graph_first_link(graph, number + 1) - graph_first_link(graph, number) <
 			    FEWEST_BUCKETS_USED ||
 		    (verdict != VERDICT_LEAKED && verdict < VERDICT_REACHED))
 			continue;

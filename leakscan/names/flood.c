@@ -74,7 +74,7 @@ struct plumber_error *flood_advance(struct flood *flood, size_t count)
 		const struct visit *next = &flood->visits.items[flood->done++];
 
 		if (flood->visits.count - flood->done > 2 * (size_t)AHEAD) {
-			__builtin_prefetch(&graph->first_link[next[2 * (size_t)AHEAD].cell]);
+			graph_prefetch_cell(graph, next[2 * (size_t)AHEAD].cell);
 			__builtin_prefetch(links_of_cell(graph, next[AHEAD].cell).first);
 		}
 		TRY(look_into(flood, *next));

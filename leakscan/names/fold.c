@@ -56,7 +56,8 @@ static struct plumber_error *enter(struct search *search, size_t *depth, uint32_
 	search->low[node] = ++search->discovered;
 	search->order[search->fold->count - ++search->stacked] = node;
 	((struct call *)search->calls.base)[(*depth)++] =
-		(struct call){ node, search->scan->graph.first_link[search->fold->cells[node]],
+		(struct call){ node,
+			       graph_first_link(&search->scan->graph, search->fold->cells[node]),
 			       search->discovered };
 	return NULL;
 }
@@ -83,7 +84,8 @@ static struct plumber_error *search_from(struct search *search, uint32_t start)
 		struct call *call = (struct call *)search->calls.base + depth - 1;
 		uint32_t *low = &search->low[call->node];
 
-		if (call->next_link == graph->first_link[search->fold->cells[call->node] + 1]) {
+		if (call->next_link ==
+		    graph_first_link(graph, search->fold->cells[call->node] + 1)) {
 			if (*low == call->discovered)
 				finish_component(search, call->node);
 			depth--;

@@ -106,7 +106,7 @@ static bool advance_forward(struct search *search)
 		const uint32_t next = side->next;
 
 		if (next + AHEAD < side->count) {
-			__builtin_prefetch(&graph->first_link[visits[next + AHEAD].cell]);
+			graph_prefetch_cell(graph, visits[next + AHEAD].cell);
 			__builtin_prefetch(
 				links_of_cell(graph, visits[next + AHEAD / 2].cell).first);
 		}

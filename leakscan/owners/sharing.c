@@ -53,7 +53,7 @@ static struct plumber_error *spread(struct flood *flood, uint32_t holder, uint32
 		const struct links links = links_of_cell(graph, flood->queue[next]);
 
 		if (next + AHEAD < flood->queued) {
-			__builtin_prefetch(&graph->first_link[flood->queue[next + AHEAD]]);
+			graph_prefetch_cell(graph, flood->queue[next + AHEAD]);
 			__builtin_prefetch(
 				links_of_cell(graph, flood->queue[next + AHEAD / 2]).first);
 		}
