@@ -89,6 +89,10 @@ static void print_costs(const struct plumber_scan *scan)
 	};
 	const unsigned jobs = scan->options.public.jobs;
 
+	if (scan->target->ops->hold)
+		fprintf(stderr, "plumber: estimated %s for a plain stop, and %s for tables\n",
+			duration_text(scan->estimate.pause_ns).text,
+			size_text(scan->estimate.memory).text);
 	fprintf(stderr,
 		"plumber: read %s with %u thread%s; kept %u pointers; tables take %s\nplumber:",
 		size_text(scan->bytes_read).text, jobs, plural(jobs), scan->graph.link_count,

@@ -13,12 +13,14 @@
 #define UNALIGNED_MEMORY_PERCENT 22
 #define FIXED_MEMORY MIB
 
-struct plumber_error *estimate_check_pause(const struct workload *workload, uint64_t ns_per_gib,
-					   uint64_t max_pause_ns)
+static uint64_t pause_at_rate(const struct workload *workload, uint64_t ns_per_gib)
 {
-	const uint64_t pause =
-		FIXED_PAUSE + workload->fixed_pause_ns + workload->bytes / KIB * (ns_per_gib / MIB);
+	return FIXED_PAUSE + workload->fixed_pause_ns + workload->bytes / KIB * (ns_per_gib / MIB);
+}
 
+static struct plumber_error *check_pause(const struct workload *workload, uint64_t pause,
+					 uint64_t max_pause_ns)
+{
 	if (!workload->pauses || pause <= max_pause_ns)
 		return NULL;
 	return error_new(
@@ -29,32 +31,38 @@ struct plumber_error *estimate_check_pause(const struct workload *workload, uint
 		duration_text(max_pause_ns).text, 2 * pause / SECOND + 1);
 }
 
-uint64_t estimate_memory(const struct workload *workload,
-			 const struct plumber_scan_options *options)
+struct plumber_error *estimate_check_pause(const struct workload *workload, uint64_t ns_per_gib,
+					   uint64_t max_pause_ns)
 {
-	const bool unaligned = options->flags & PLUMBER_SCAN_UNALIGNED;
-
-	return FIXED_MEMORY +
-	       workload->bytes / 100 * (unaligned ? UNALIGNED_MEMORY_PERCENT : MEMORY_PERCENT);
+	return check_pause(workload, pause_at_rate(workload, ns_per_gib), max_pause_ns);
 }
 
-struct plumber_error *estimate_check_scan(const struct workload *workload,
-					  const struct plumber_scan_options *options)
+struct estimate estimate_scan(struct plumber_target *target, const struct workload *workload,
+			      const struct plumber_scan_options *options)
 {
 	const bool unaligned = options->flags & PLUMBER_SCAN_UNALIGNED;
 	const bool shared = options->jobs > 1 && workers_available() > 1;
 	const uint64_t rate = shared ? SWEEP_PER_GIB_SHARED : SWEEP_PER_GIB_ALONE;
-	const uint64_t memory = estimate_memory(workload, options);
 
-	TRY(estimate_check_pause(workload, rate * (unaligned ? UNALIGNED_SLOWDOWN : 1),
-				 options->max_pause_ns));
+	return (struct estimate){
+		.pause_ns = pause_at_rate(workload, rate * (unaligned ? UNALIGNED_SLOWDOWN : 1)),
+		.memory = FIXED_MEMORY +
+			  workload->bytes / 100 *
+				  (unaligned ? UNALIGNED_MEMORY_PERCENT : MEMORY_PERCENT)
+	};
+}
+
+struct plumber_error *estimate_check_scan(const struct workload *workload, struct estimate estimate,
+					  const struct plumber_scan_options *options)
+{
+	TRY(check_pause(workload, estimate.pause_ns, options->max_pause_ns));
 	/* A core comes to no harm from an attempt, and the budget ends one that is too large. */
-	if (!workload->pauses || memory <= options->max_memory)
+	if (!workload->pauses || estimate.memory <= options->max_memory)
 		return NULL;
 	return error_new(ERROR_MAX_MEMORY,
 			 "scanning the target's %s would take about %s of memory, over the %s "
 			 "allowed, so it was left alone; raise --max-memory if the host can spare "
 			 "it, or take a snapshot and scan that elsewhere",
-			 size_text(workload->bytes).text, size_text(memory).text,
+			 size_text(workload->bytes).text, size_text(estimate.memory).text,
 			 size_text(options->max_memory).text);
 }

@@ -7,7 +7,6 @@
 #include "leakscan/account/account.h"
 #include "leakscan/caveats.h"
 #include "leakscan/dwarf/typing.h"
-#include "leakscan/estimate.h"
 #include "leakscan/names/catalog.h"
 #include "leakscan/names/groups.h"
 #include "leakscan/owners/origin.h"
@@ -46,7 +45,8 @@ static struct plumber_error *size_up(struct plumber_scan *scan, struct workload 
 	if (!jobs_given)
 		options->jobs =
 			(uint32_t)min_u64(options->jobs, workload->bytes / BYTES_PER_WORKER + 1);
-	return estimate_check_scan(workload, options);
+	scan->estimate = estimate_scan(scan->target, workload, options);
+	return estimate_check_scan(workload, scan->estimate, options);
 }
 
 static struct plumber_error *plan(struct plumber_scan *scan)
@@ -56,7 +56,7 @@ static struct plumber_error *plan(struct plumber_scan *scan)
 
 	TRY(size_up(scan, &workload));
 	if (workload.pauses)
-		budget_stock(&scan->budget, estimate_memory(&workload, options), options->jobs);
+		budget_stock(&scan->budget, scan->estimate.memory, options->jobs);
 	return NULL;
 }
 

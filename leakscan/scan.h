@@ -7,6 +7,7 @@
 #pragma once
 
 #include "attach/stack_copies.h"
+#include "leakscan/estimate.h"
 #include "leakscan/graph.h"
 
 #define DEFAULT_MAX_PAUSE (3 * SECOND)
@@ -55,6 +56,7 @@ struct plumber_scan {
 	struct plumber_target *target;
 	struct scan_options options; /* with the defaults filled in */
 	time_t time;
+	struct estimate estimate;
 	uint64_t pause_ns, total_ns, stage_ns[STAGES];
 	uint64_t bytes_read, bytes_missing;
 	size_t thread_count;

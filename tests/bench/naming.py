@@ -12,6 +12,7 @@ NAMING_STAGES = ("group", "census")
 
 def added_share(heap):
     costs = harness.plumber("-p", heap.pid, "--verbose", "--max-pause", "1m", status=1).stderr
+    costs = costs[costs.index("plumber: plan"):]
     seconds = {stage: float(number) / (1000 if unit == "ms" else 1)
                for stage, number, unit in re.findall(r"(\w+) ([\d.]+) (m?s)\b", costs)}
     naming = sum(seconds[stage] for stage in NAMING_STAGES)
