@@ -12,6 +12,7 @@ import history  # noqa: E402
 import naming  # noqa: E402
 import other_mallocs  # noqa: E402
 import overhead  # noqa: E402
+import shapes  # noqa: E402
 import speed  # noqa: E402
 import stale  # noqa: E402
 
@@ -19,11 +20,13 @@ import stale  # noqa: E402
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", nargs="?", default="peers",
-                        choices=["peers", "plumber", "exploring", "allocators",
-                                 *other_mallocs.ALLOCATORS, "history", "overhead", "stale"],
+                        choices=["peers", "plumber", "shapes", *shapes.SHAPES, "exploring",
+                                 "allocators", *other_mallocs.ALLOCATORS,
+                                 "history", "overhead", "stale"],
                         help="peers: plumber beside a bare read, gcore and LeakSanitizer, and then"
-                             " exploring, allocators, history and overhead (default);"
+                             " shapes, exploring, allocators, history and overhead (default);"
                              " plumber: beside the bare read only;"
+                             " shapes, or the name of one: unusual heaps, and the estimates;"
                              " exploring: each command beside leaks, and the shell's answers;"
                              " allocators, or the name of one: beside glibc's malloc;"
                              " history: reading a year of samples, beside a bare parse;"
@@ -37,6 +40,10 @@ def main():
     if options.what in ("peers", "plumber"):
         speed.report(options.blocks, options.runs, with_peers=options.what == "peers")
         naming.report(options.blocks, options.runs)
+    if options.what in ("peers", "shapes"):
+        shapes.report(options.blocks, options.runs)
+    if options.what in shapes.SHAPES:
+        shapes.report(options.blocks, options.runs, [options.what])
     if options.what in ("peers", "exploring"):
         exploring.report(options.blocks, options.runs)
     if options.what in ("peers", "allocators"):

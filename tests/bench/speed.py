@@ -26,16 +26,17 @@ Sample = collections.namedtuple("Sample", "time stall rss leaks", defaults=[None
 class Heap:
     """A running heap.c."""
 
-    def __init__(self, blocks, *flags, leaks=LEAKS, allocator="glibc", compiler=None, env=()):
+    def __init__(self, blocks, *flags, leaks=LEAKS, shape="graph", allocator="glibc",
+                 compiler=None, env=()):
         program = harness.build(HERE / "heap.c", "-O2", *flags, compiler=compiler)
         self.allocator = allocator
         self.log = tempfile.TemporaryFile("a+")
         self.process = subprocess.Popen(
-            [program, str(blocks), str(leaks)],
+            [program, str(blocks), str(leaks), shape],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.log, text=True,
             env={**os.environ, "LSAN_OPTIONS": "symbolize=0", **dict(env)})
         self.pid = self.process.pid
-        self.answer()
+        self.held, self.lost = map(int, self.answer().split())
 
     def __enter__(self):
         return self
@@ -61,7 +62,7 @@ class Heap:
         return int(pieces[0][0], 16), int(pieces[-1][1], 16)
 
     def measure(self, *command, status=0):
-        """Runs a command against this heap. Returns a Sample, and the command's output."""
+        """Runs a command against this heap. Returns a Sample, and all that it printed."""
         with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
             self.seconds("stall")
             start = time.monotonic()
@@ -73,31 +74,39 @@ class Heap:
             errors.seek(0)
             if process.returncode != status:
                 sys.exit(f"{command[0]} exited with {process.returncode}: {errors.read()}")
-            return sample, output.read()
+            return sample, output.read(), errors.read()
 
 
 def bare_read(heap):
     program = harness.build(HERE / "bare_read.c", "-O2")
-    _, nanoseconds = heap.measure(program, heap.pid, *map(hex, heap.bounds()))
+    _, nanoseconds, _ = heap.measure(program, heap.pid, *map(hex, heap.bounds()))
     return Sample(int(nanoseconds) / 1e9)
 
 
-def plumber(heap):
-    sample, output = heap.measure(harness.PLUMBER, "-p", heap.pid, "--json", "--max-pause", "1m",
-                                  status=1)
-    report = json.loads(output)
-    summary, allocators = report["summary"], report["scan"]["allocators"]
-    if allocators[0] != heap.allocator:
-        sys.exit(f"the heap must be {heap.allocator}'s, but plumber found {allocators}")
-    leaks = summary["leaked"]["blocks"]
-    if leaks != LEAKS:
-        sys.exit(f"plumber must find exactly {LEAKS} leaks, but found {summary}")
-    return sample._replace(leaks=leaks)
+def check_report(heap, report, capture):
+    """Ends the benchmark unless the scan was of the kind asked for, and agrees with the target."""
+    summary, scan = report["summary"], report["scan"]
+    if (scan["allocators"][0], scan["capture"]) != (heap.allocator, capture):
+        sys.exit(f"the scan must be of {heap.allocator}'s heap, by {capture}, but was {scan}")
+    if summary["leaked"]["blocks"] != heap.lost or summary["reached"]["blocks"] < heap.held:
+        sys.exit(f"{heap.lost} blocks are lost and {heap.held} held, but plumber found {summary}")
+
+
+def plumber(heap, capture="stop"):
+    flags = [] if capture == "stop" else ["--capture", capture]
+    sample, output, _ = heap.measure(harness.PLUMBER, "-p", heap.pid, "--json", "--max-pause", "1m",
+                                     *flags, status=1)
+    check_report(heap, json.loads(output), capture)
+    return sample._replace(leaks=heap.lost)
+
+
+def plumber_by_fork(heap):
+    return plumber(heap, "fork")
 
 
 def owners(heap):
-    sample, output = heap.measure(harness.PLUMBER, "owners", "-p", heap.pid, "--json",
-                                  "--max-pause", "1m")
+    sample, output, _ = heap.measure(harness.PLUMBER, "owners", "-p", heap.pid, "--json",
+                                     "--max-pause", "1m")
     report = json.loads(output)
     largest, reached = report["owners"][0], report["summary"]["reached"]
     if largest["roots"][0]["name"] != "root" or largest["bytes"] < 0.99 * reached["bytes"]:
@@ -147,12 +156,16 @@ def report(blocks, runs, with_peers):
     with Heap(blocks) as heap:
         start, end = heap.bounds()
         floor, ours = median(bare_read, heap, runs), median(plumber, heap, runs)
-        tree = median(owners, heap, runs)
+        tree, forked = median(owners, heap, runs), median(plumber_by_fork, heap, runs)
         dump = median(gcore, heap, runs) if with_peers else None
     share = ours.rss / (end - start)
-    samples = {"bare `process_vm_readv`, one thread": floor, "plumber": ours}
-    goals = [["plumber's stall / the bare read", f"{ours.stall / floor.time:.2f}", "", ""],
-             goal("plumber's peak RSS / the heap", f"{share:.1%}", "at most 20%", share <= 0.2)]
+    samples = {"bare `process_vm_readv`, one thread": floor, "plumber": ours,
+               "`plumber --capture fork`": forked}
+    reads, stalled_reads = ours.time / floor.time, ours.stall / floor.time
+    goals = [goal("plumber's time / the bare read", f"{reads:.2f}", "at most 3.5", reads <= 3.5),
+             goal("plumber's stall / the bare read", f"{stalled_reads:.2f}", "at most 2",
+                  stalled_reads <= 2),
+             goal("plumber's peak RSS / the heap", f"{share:.1%}", "at most 12%", share <= 0.12)]
     slowdown, tree_share = tree.time / ours.time, tree.rss / (end - start)
     samples["`plumber owners`"] = tree
     goals += [goal("`owners`' time / `leaks`'", f"{slowdown:.1f}", "at most 4", slowdown <= 4),
@@ -167,10 +180,12 @@ def report(blocks, runs, with_peers):
             small = median(plumber, heap, runs)._replace(rss=None)
         samples.update({"`gcore`": dump, "LeakSanitizer's check": check,
                         f"plumber on {SMALL_BLOCKS:,} blocks": small})
-        speedup, stall = check.time / ours.time, ours.stall / dump.stall
+        speedup, stall = check.time / ours.time, forked.stall / dump.stall
         goals += [
-            goal("LeakSanitizer's time / plumber's", f"{speedup:.1f}", "at least 5", speedup >= 5),
-            goal("plumber's stall / `gcore`'s", f"{stall:.2f}", "at most 1/3", stall <= 1 / 3),
+            goal("LeakSanitizer's time / plumber's", f"{speedup:.1f}", "at least 10",
+                 speedup >= 10),
+            goal("the stall of `--capture fork` / `gcore`'s", f"1/{1 / stall:.0f}", "at most 1/50",
+                 stall <= 1 / 50),
             goal("a small process", f"{small.time * 1e3:.0f} ms", "under 50 ms", small.time < 0.05),
         ]
 
