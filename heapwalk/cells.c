@@ -4,6 +4,7 @@
 /* A walk may add a few cells at a region's edges beyond those that its bytes account for. */
 #define SPARE_CELLS 8
 #define CELLS_PER_LANDMARK 64
+#define STARTS_AT_ONCE 8
 
 #define ALIGNMENT (2 * WORD)
 #define SMALLEST_BLOCK (3 * WORD)
@@ -175,6 +176,48 @@ void cells_seek(const struct cells *cells, struct cell *cell, uint32_t number)
 				       start_by_landmarks(cells, cell->region, number) };
 	else
 		*cell = cells_get(cells, number);
+}
+
+/* Taking a word's bits several at once, set or not, spares a branch that cannot be predicted. */
+COUNTS_BITS static void list_starts(const struct region *region, uint64_t from, size_t count,
+				    uint64_t *starts)
+{
+	const uint64_t granule = region_granule(region, from);
+	const unsigned shift = region->shift;
+	uint64_t wanted = ~(bit_mask(granule) - 1);
+
+	for (size_t word = granule / 64, done = 0; done < count; word++, wanted = UINT64_MAX) {
+		const uint64_t base = region_address(region, word * 64);
+		uint64_t bits = region->starts[word].bits & wanted;
+		uint64_t *out = starts + done;
+
+		for (done += count_bits(bits); bits;) {
+#pragma GCC unroll 8
+			for (size_t i = 0; i < STARTS_AT_ONCE; i++, bits &= bits - 1)
+				*out++ =
+					base + ((uint64_t)lowest_bit(bits | bit_mask(63)) << shift);
+		}
+	}
+}
+
+void cells_list_starts(const struct cells *cells, uint32_t first, uint32_t count, uint64_t *starts)
+{
+	const uint32_t end = first + count;
+
+	if (!count)
+		return;
+	for (struct cell cell = cells_get(cells, first);; cell_advance(&cell)) {
+		const struct region *region = cell.region;
+
+		list_starts(region, cell.start, min_u64(region->last_cell, end) - cell.number,
+			    starts + (cell.number - first));
+		if (region->last_cell >= end)
+			return;
+		cell.number = region->last_cell;
+		starts[cell.number - first] = region->range.end;
+		if (cell.number + 1 == end)
+			return;
+	}
 }
 
 uint32_t cells_before(const struct cells *cells, uint64_t address)

@@ -14,6 +14,8 @@
 /* The granule shift of a region that is a single block. */
 #define SOLE_CELL_SHIFT 47
 #define NO_ARENA UINT32_MAX
+/* How many entries past those asked for cells_list_starts() may scribble on. */
+#define STARTS_OVERRUN 64
 
 enum cell_kind {
 	CELL_USED,
@@ -153,6 +155,8 @@ bool cells_find(const struct cells *cells, uint64_t address, struct cell *cell);
 struct cell cells_get(const struct cells *cells, uint32_t number);
 /* Moves a cell on to a later number, which is quick if that is near. */
 void cells_seek(const struct cells *cells, struct cell *cell, uint32_t number);
+/* The starts of `count` cells in a row. This is quicker than stepping through them. */
+void cells_list_starts(const struct cells *cells, uint32_t first, uint32_t count, uint64_t *starts);
 /* How many cells start below `address`. */
 uint32_t cells_before(const struct cells *cells, uint64_t address);
 

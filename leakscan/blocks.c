@@ -3,6 +3,7 @@
 #include "attach/base/workers.h"
 
 #define CELLS_PER_TASK 65536
+#define TALLY_BATCH 1024
 
 /* False if the cell is no block. */
 static bool verdict_state(unsigned verdict, enum plumber_state *state)
@@ -77,22 +78,39 @@ struct tally {
 	_Atomic uint64_t blocks[VERDICT_COUNT], bytes[VERDICT_COUNT];
 };
 
+/* The cells from `first` up to `end` are of one region, and do not include its last. */
+static void tally_batch(const struct cells *cells, const struct region *region, uint32_t first,
+			uint32_t end, struct plumber_total *totals)
+{
+	uint64_t starts[TALLY_BATCH + 1 + STARTS_OVERRUN];
+
+	cells_list_starts(cells, first, end - first + 1, starts);
+	for (uint32_t number = first; number < end; number++) {
+		const struct cell cell = { region, number, starts[number - first] };
+		struct plumber_total *total = &totals[cells->kinds[number]];
+
+		total->blocks++;
+		total->bytes += starts[number - first + 1] - cell.start - cell_overhead(&cell);
+	}
+}
+
 static void tally_cells(void *context, size_t task, unsigned worker)
 {
 	struct tally *tally = context;
 	const struct cells *cells = tally->cells;
-	/* The very last cell only ends its region. */
-	const uint64_t end = min_u64((task + 1) * CELLS_PER_TASK, cells->count - 1);
+	const uint64_t end = min_u64((task + 1) * CELLS_PER_TASK, cells->count);
+	uint32_t next = (uint32_t)(task * CELLS_PER_TASK);
 	struct plumber_total totals[VERDICT_COUNT] = { 0 };
 
-	for (struct cell cell = cells_get(cells, (uint32_t)(task * CELLS_PER_TASK));
-	     cell.number < end;) {
-		struct plumber_total *total = &totals[cells->kinds[cell.number]];
-		const uint64_t start = cell.start + cell_overhead(&cell);
+	for (const struct region *region = cells_get(cells, next).region; next < end;) {
+		const uint32_t first = next;
 
-		cell_advance(&cell);
-		total->blocks++;
-		total->bytes += cell.start - start;
+		next = (uint32_t)min_u64(min_u64(first + TALLY_BATCH, region->last_cell), end);
+		tally_batch(cells, region, first, next, totals);
+		if (next == region->last_cell) {
+			region++;
+			next++;
+		}
 	}
 	for (size_t verdict = 0; verdict < VERDICT_COUNT; verdict++) {
 		tally->blocks[verdict] += totals[verdict].blocks;

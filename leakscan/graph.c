@@ -74,5 +74,5 @@ void graph_free(struct graph *graph)
 	vec_free(&graph->loose_roots);
 	reserve_free(&graph->kept_memory);
 	reserve_free(&graph->links_memory);
-	reserve_free(&graph->first_link_memory);
+	first_links_free(&graph->first_links);
 }

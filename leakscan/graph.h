@@ -10,6 +10,7 @@
 
 #include "attach/unwind.h"
 #include "heapwalk/heap.h"
+#include "leakscan/first_links.h"
 #include "leakscan/link.h"
 
 #define SPAN_LIMIT (256 * KIB) /* small enough to stay in a core's cache */
@@ -48,8 +49,8 @@ struct graph {
 	uint64_t *kept;
 	struct link *links;
 	uint32_t link_count;
-	uint32_t *first_link; /* of each cell */
-	struct reserve kept_memory, links_memory, first_link_memory;
+	struct first_links first_links;
+	struct reserve kept_memory, links_memory;
 };
 
 struct links {
@@ -64,20 +65,21 @@ static inline struct links links_of_span(const struct graph *graph, const struct
 /* The index of a cell's first link, or of the next link after it if it has none. */
 static inline uint32_t graph_first_link(const struct graph *graph, uint32_t cell)
 {
-	return graph->first_link[cell];
+	return first_links_get(&graph->first_links, cell).first;
 }
 
 /* Starts fetching what links_of_cell() will read. */
 static inline void graph_prefetch_cell(const struct graph *graph, uint32_t cell)
 {
-	__builtin_prefetch(&graph->first_link[cell]);
+	__builtin_prefetch(&graph->first_links.groups[cell / GROUP_CELLS]);
 }
 
 /* Not for the empty cell that ends a region. */
 static inline struct links links_of_cell(const struct graph *graph, uint32_t cell)
 {
-	return (struct links){ graph->links + graph->first_link[cell],
-			       graph->links + graph->first_link[cell + 1] };
+	const struct link_indexes indexes = first_links_get(&graph->first_links, cell);
+
+	return (struct links){ graph->links + indexes.first, graph->links + indexes.end };
 }
 
 static inline bool span_is_root(const struct span *span)

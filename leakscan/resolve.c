@@ -1,10 +1,11 @@
-/* Turning addresses into cell numbers, and finding where each cell's links begin. */
+/* Turning addresses into cell numbers. */
 #include <assert.h>
 #include <elf.h>
 
 #include "attach/base/workers.h"
 #include "leakscan/directory.h"
 #include "leakscan/ends.h"
+#include "leakscan/place.h"
 #include "leakscan/scan.h"
 
 /* Far enough for the bitmap's word to arrive before it is needed. */
@@ -119,38 +120,9 @@ COUNTS_BITS static void resolve_links(const struct resolution *resolution, struc
 			const struct region *region = directory_guess(&directory, ahead);
 
 			if (range_has(region->range, ahead))
-				__builtin_prefetch(
-					&region->starts[region_granule(region, ahead) / 64]);
+				ranked_prefetch(region->starts, region_granule(region, ahead));
 		}
 		*link = resolve_link(cells, &directory, *link);
-	}
-}
-
-/* Covers the cells that start in a span, and those in the unread space before it. */
-COUNTS_BITS static void place_cells(const struct graph *graph, const struct span *span)
-{
-	const struct cells *cells = graph->cells;
-	const uint64_t after_previous = span > graph->spans.items ? span[-1].range.end : 0;
-	const uint32_t first = cells_before(cells, span->range.start);
-	const uint32_t end = cells_before(cells, span->range.end);
-
-	for (uint32_t cell = cells_before(cells, after_previous); cell < first; cell++)
-		graph->first_link[cell] = span->first_link;
-	if (first == end)
-		return;
-
-	const uint64_t *kept = graph->kept + span->first_kept;
-	struct cell cell = cells_get(cells, first);
-	uint32_t before_word = span->first_link;
-	for (size_t word = 0;; cell_advance(&cell)) {
-		const uint64_t bit = (cell.start - span->range.start) >> graph->shift;
-
-		for (; word < bit / 64; word++)
-			before_word += count_bits(kept[word]);
-		graph->first_link[cell.number] =
-			before_word + count_bits(kept[word] & (bit_mask(bit) - 1));
-		if (cell.number + 1 == end)
-			break;
 	}
 }
 
@@ -167,7 +139,6 @@ static void resolve_spans(void *context, size_t task, unsigned worker)
 		/* A frame has such words side by side by chance. */
 		if (resolution->size_classes && span->role != PLUMBER_ROOT_STACK)
 			ends_recognise(graph, span);
-		place_cells(graph, span);
 	}
 	progress_advance(scan->options.progress, count);
 }
@@ -238,9 +209,7 @@ struct plumber_error *resolve_run(struct plumber_scan *scan)
 	/* With no block, the links stay as sieved, and nothing looks at them. */
 	if (!cells->count)
 		return NULL;
-	TRY(reserve_whole(&graph->first_link_memory, &scan->budget,
-			  cells->count * sizeof(uint32_t)));
-	graph->first_link = graph->first_link_memory.base;
+	TRY(place_run(scan));
 
 	vec_for_each(region, &cells->regions)
 		region->abuts_mapping = is_boundary(&scan->target->mappings, region->range.end);
@@ -252,9 +221,6 @@ struct plumber_error *resolve_run(struct plumber_scan *scan)
 	progress_begin(scan->options.progress, "resolving", spans);
 	workers_run(scan->options.public.jobs, (spans + SPANS_PER_TASK - 1) / SPANS_PER_TASK,
 		    resolve_spans, &resolution);
-	for (uint32_t cell = spans ? cells_before(cells, vec_last(&graph->spans)->range.end) : 0;
-	     cell < cells->count; cell++)
-		graph->first_link[cell] = graph->link_count;
 
 	vec_for_each(region, &cells->regions)
 		if (!region->overhead && !region->slack && !region->abuts_mapping)

@@ -91,6 +91,15 @@ static inline void ranked_set(struct ranked_word *words, uint64_t index)
 	words[index / 64].bits |= bit_mask(index);
 }
 
+/* One word in eight lies across two cache lines. */
+static inline void ranked_prefetch(const struct ranked_word *words, uint64_t index)
+{
+	const char *word = (const char *)&words[index / 64];
+
+	__builtin_prefetch(word);
+	__builtin_prefetch(word + sizeof(*words) - 1);
+}
+
 /* How many set bits come before `index`. */
 static inline uint32_t ranked_before(const struct ranked_word *words, uint64_t index)
 {

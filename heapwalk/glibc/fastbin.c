@@ -92,7 +92,7 @@ static void read_link(const struct glibc *glibc, const struct arena *arena, stru
 		region = NULL;
 	list->next = (struct cell){ region, 0, block };
 	if (region)
-		__builtin_prefetch(&region->starts[region_granule(region, block) / 64]);
+		ranked_prefetch(region->starts, region_granule(region, block));
 	if (!chunk)
 		list->word = NULL;
 }
@@ -103,7 +103,7 @@ static void number_next(const struct glibc *glibc, struct cell *next)
 
 	next->number = region_cell(next->region, next->start);
 	__builtin_prefetch(&glibc->heap->cells.kinds[next->number]);
-	__builtin_prefetch(&noted[next->number / 64]);
+	ranked_prefetch(noted, next->number);
 }
 
 static struct plumber_error *free_next(struct glibc *glibc, struct list *list)

@@ -6,6 +6,7 @@
 struct fixture {
 	struct plumber_scan scan;
 	VEC(struct link) links;
+	uint32_t *first_link; /* of each cell, until they are packed */
 };
 
 static void fixture_init(struct fixture *fixture, uint32_t count, unsigned workers)
@@ -15,8 +16,8 @@ static void fixture_init(struct fixture *fixture, uint32_t count, unsigned worke
 	*fixture =
 		(struct fixture){ .scan = { .budget.limit = GIB, .options.public.jobs = workers } };
 	scan->heap.cells = (struct cells){ .count = count, .kinds = calloc(count, 1) };
-	scan->graph = (struct graph){ .cells = &scan->heap.cells,
-				      .first_link = calloc(count + 1, sizeof(uint32_t)) };
+	scan->graph = (struct graph){ .cells = &scan->heap.cells };
+	fixture->first_link = calloc(count + GROUP_ENTRIES, sizeof(uint32_t));
 	assert_ok(vec_push(&scan->graph.loose_roots,
 			   (struct loose_root){ .link = link_to_cell(0, LINK_START, 0) }));
 }
@@ -24,7 +25,8 @@ static void fixture_init(struct fixture *fixture, uint32_t count, unsigned worke
 static void fixture_free(struct fixture *fixture)
 {
 	free(fixture->scan.heap.cells.kinds);
-	free(fixture->scan.graph.first_link);
+	free(fixture->first_link);
+	first_links_free(&fixture->scan.graph.first_links);
 	vec_free(&fixture->scan.graph.loose_roots);
 	vec_free(&fixture->links);
 }
@@ -34,8 +36,27 @@ static void add_link(struct fixture *fixture, uint32_t from, uint64_t to, enum l
 {
 	if (vec_push(&fixture->links, link_to_cell((uint32_t)to, kind, 0)))
 		abort();
-	fixture->scan.graph.first_link[from + 1] = (uint32_t)fixture->links.count;
+	fixture->first_link[from + 1] = (uint32_t)fixture->links.count;
 	fixture->scan.graph.links = fixture->links.items;
+}
+
+static void pack_links(struct fixture *fixture)
+{
+	struct first_links *table = &fixture->scan.graph.first_links;
+	const uint32_t count = fixture->scan.heap.cells.count;
+	uint32_t *first_link = fixture->first_link;
+
+	for (size_t cell = 1; cell < count + GROUP_ENTRIES; cell++)
+		first_link[cell] = first_link[cell] ?: first_link[cell - 1];
+	assert_ok(first_links_init(table, &fixture->scan.budget, count, first_link[count]));
+	for (size_t group = 0; group < first_links_groups(count); group++)
+		first_links_set(table, group, first_link + group * GROUP_CELLS);
+	for (uint32_t cell = 0; cell < count; cell++) {
+		const struct link_indexes indexes = first_links_get(table, cell);
+
+		if (indexes.first != first_link[cell] || indexes.end != first_link[cell + 1])
+			ck_abort_msg("the links of cell %u have moved", cell);
+	}
 }
 
 static void mark(struct fixture *fixture)
@@ -84,6 +105,7 @@ static void check_random_graph(uint64_t seed, uint32_t count, unsigned workers)
 		expected[cell] = cell && !random_below(&seed, 8) ? CELL_FREE : CELL_USED;
 	}
 	memcpy(fixture.scan.heap.cells.kinds, expected, count);
+	pack_links(&fixture);
 
 	expected[0] = VERDICT_REACHED;
 	mark_naively(&fixture.scan.graph, expected, LINK_IDIOM, VERDICT_REACHED);
@@ -111,6 +133,7 @@ START_TEST(a_list_of_millions_overflows_nothing)
 	fixture_init(&fixture, count, 2);
 	for (uint32_t cell = 0; cell < count; cell++)
 		add_link(&fixture, cell, (cell + count - 1) % count, LINK_START);
+	pack_links(&fixture);
 	mark(&fixture);
 	ck_assert_ptr_null(memchr(fixture.scan.heap.cells.kinds, VERDICT_LEAKED, count));
 }
