@@ -9,13 +9,16 @@
  */
 #include "leakscan/mark.h"
 
+#include <emmintrin.h>
+
 #include "attach/base/workers.h"
 
 #define SMALLEST_QUEUE 1024
 /* A sweep is worth its cost if one cell in this many is pending. */
 #define SWEEP_DENSITY 256
 #define CELLS_PER_TASK 65536
-#define BATCH 128
+#define BATCH 256
+#define LINKS_AT_ONCE 4
 
 static inline uint8_t verdict_of(const uint8_t *verdicts, uint32_t cell)
 {
@@ -67,73 +70,109 @@ static inline void hesitate_if_doubtful(struct marker *marker, uint32_t cell, st
 		bitmap_set(marker->hesitant, cell);
 }
 
-static uint64_t make_pending(uint8_t *verdicts, const uint32_t *cells, size_t count)
+/*
+ * A sweep works in batches, one step at a time, so that the misses of each step overlap. What
+ * cannot be predicted goes into a count and not into a branch.
+ */
+struct batch {
+	size_t count;
+	uint32_t links[BATCH + LINKS_AT_ONCE];
+	uint32_t cells[BATCH + LINKS_AT_ONCE]; /* that hold them */
+};
+
+static uint64_t make_pending(uint8_t *verdicts, uint32_t *cells, size_t count)
 {
-	uint64_t made = 0;
+	size_t made = 0;
 
 	for (size_t i = 0; i < count; i++) {
-		if (is_unmarked(verdict_of(verdicts, cells[i]))) {
-			set_verdict(verdicts, cells[i], VERDICT_PENDING);
-			made++;
-		}
+		cells[made] = cells[i];
+		made += is_unmarked(verdict_of(verdicts, cells[i]));
 	}
+	for (size_t i = 0; i < made; i++)
+		set_verdict(verdicts, cells[i], VERDICT_PENDING);
 	return made;
 }
 
-/* Takes the next pending cells, and starts fetching their links. Returns how many. */
-static size_t take_pending(struct marker *marker, uint32_t *next, uint32_t end, uint32_t *cells)
+/* Empties the batch, and returns how many cells that made pending. */
+static uint64_t follow_batch(struct marker *marker, struct batch *batch)
 {
-	uint8_t *const verdicts = marker->verdicts;
+	const struct link *links = marker->graph->links;
+	uint32_t targets[ARRAY_SIZE(batch->links)];
 	size_t count = 0;
 
-	for (const uint8_t *at;
-	     count < BATCH && (at = memchr(verdicts + *next, VERDICT_PENDING, end - *next));) {
-		const uint32_t cell = (uint32_t)(at - verdicts);
+	for (size_t i = 0; i < batch->count; i++) {
+		const struct link link = links[batch->links[i]];
 
-		set_verdict(verdicts, cell, marker->verdict);
-		__builtin_prefetch(links_of_cell(marker->graph, cell).first);
-		cells[count++] = cell;
-		*next = cell + 1;
-	}
-	return count;
-}
-
-static uint64_t look_into(struct marker *marker, const uint32_t *cells, size_t count)
-{
-	uint32_t targets[2 * BATCH];
-	size_t batched = 0;
-	uint64_t made = 0;
-
-	for (size_t i = 0; i < count; i++) {
-		const struct links links = links_of_cell(marker->graph, cells[i]);
-
-		for (const struct link *link = links.first; link < links.end; link++) {
-			if (!follows(marker, *link)) {
-				hesitate_if_doubtful(marker, cells[i], *link);
-				continue;
-			}
-			targets[batched++] = link_cell(*link);
-			__builtin_prefetch(&marker->verdicts[link_cell(*link)]);
-			if (batched == ARRAY_SIZE(targets)) {
-				made += make_pending(marker->verdicts, targets, batched);
-				batched = 0;
-			}
+		if (follows(marker, link)) {
+			targets[count++] = link_cell(link);
+			__builtin_prefetch(&marker->verdicts[link_cell(link)]);
+		} else {
+			hesitate_if_doubtful(marker, batch->cells[i], link);
 		}
 	}
-	return made + make_pending(marker->verdicts, targets, batched);
+	batch->count = 0;
+	return make_pending(marker->verdicts, targets, count);
+}
+
+static inline uint64_t look_into(struct marker *marker, struct batch *batch, uint32_t cell)
+{
+	const struct graph *graph = marker->graph;
+	struct link_indexes links = first_links_get(&graph->first_links, cell);
+	uint64_t made = 0;
+
+	__builtin_prefetch(graph->links + links.first);
+	__builtin_prefetch((const char *)(graph->links + links.end) - 1);
+	do {
+		const uint32_t taken = (uint32_t)min_u64(links.end - links.first, LINKS_AT_ONCE);
+
+		for (uint32_t i = 0; i < LINKS_AT_ONCE; i++) {
+			(batch->links + batch->count)[i] = links.first + i;
+			(batch->cells + batch->count)[i] = cell;
+		}
+		links.first += taken;
+		batch->count += taken;
+		if (batch->count >= BATCH)
+			made += follow_batch(marker, batch);
+	} while (links.first < links.end);
+	return made;
+}
+
+/* A bit for each of up to 64 cells that is pending. */
+static inline uint64_t find_pending(const uint8_t *verdicts, uint32_t count)
+{
+	uint64_t bits = 0;
+	uint32_t i = 0;
+
+	for (; i + sizeof(__m128i) <= count; i += sizeof(__m128i)) {
+		const __m128i same = _mm_cmpeq_epi8(_mm_loadu_si128((const void *)(verdicts + i)),
+						    _mm_set1_epi8(VERDICT_PENDING));
+
+		bits |= (uint64_t)_mm_movemask_epi8(same) << i;
+	}
+	for (; i < count; i++)
+		bits |= (uint64_t)(verdict_of(verdicts, i) == VERDICT_PENDING) << i;
+	return bits;
 }
 
 static void sweep_cells(void *context, size_t task, unsigned worker)
 {
 	struct marker *marker = context;
+	uint8_t *const verdicts = marker->verdicts;
 	const uint32_t end =
 		(uint32_t)min_u64((task + 1) * CELLS_PER_TASK, marker->graph->cells->count);
-	uint32_t next = (uint32_t)(task * CELLS_PER_TASK), cells[BATCH];
+	struct batch batch = { 0 };
 	uint64_t made = 0;
 
-	for (size_t count; (count = take_pending(marker, &next, end, cells));)
-		made += look_into(marker, cells, count);
-	marker->newly_pending += made;
+	for (uint32_t first = (uint32_t)(task * CELLS_PER_TASK); first < end; first += 64) {
+		uint64_t bits = end - first >= 64 ? find_pending(verdicts + first, 64)
+						  : find_pending(verdicts + first, end - first);
+
+		for (; bits; bits &= bits - 1) {
+			set_verdict(verdicts, first + lowest_bit(bits), marker->verdict);
+			made += look_into(marker, &batch, first + lowest_bit(bits));
+		}
+	}
+	marker->newly_pending += made + follow_batch(marker, &batch);
 }
 
 /* Returns how many cells it left pending, roughly. */
