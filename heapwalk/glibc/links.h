@@ -5,7 +5,10 @@
 
 static inline bool link_plausible(const struct glibc *glibc, uint64_t link)
 {
-	return link % CHUNK_ALIGNMENT == 0 && (!link || range_has(glibc->span, link));
+	/* No branches: the walk asks this of every block's first word. */
+	const bool inside = link - glibc->span.start < range_size(glibc->span);
+
+	return (link % CHUNK_ALIGNMENT == 0) & (!link | inside);
 }
 
 /* Where the first word of a cached block leads. */

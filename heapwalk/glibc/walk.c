@@ -12,6 +12,9 @@
 /* A smaller number is taken for no address. */
 #define SMALLEST_POINTER (64 * KIB)
 
+/* The bytes of a window are in the second-level cache, and each tag waits for the one before. */
+#define WALK_AHEAD KIB
+
 /* How many chunks in a row show that the walk is on track again. */
 #define CHAIN_AFTER_DAMAGE 32
 #define CHAIN_AFTER_GAP 4096
@@ -154,37 +157,81 @@ static struct plumber_error *settle_as_free(struct glibc *glibc, const struct wi
 	return bins_add(glibc, walk->previous);
 }
 
+/* Whether a chunk is noted cannot be predicted, so the word is stored either way. */
 static inline void note_if_linked(struct glibc *glibc, uint32_t number, uint64_t block,
-				  uint64_t word)
+				  uint64_t size, uint64_t word)
 {
 	struct fast_links *links = &glibc->fast_links;
+	struct ranked_word *noted = links->cells.base;
 
-	if (link_plausible(glibc, link_decode(glibc, block, word))) {
-		ranked_set(links->cells.base, number);
-		((uint64_t *)links->words.base)[links->count++] = word;
-	}
+	if (!links->largest_chunk)
+		return;
+
+	const bool small = size <= links->largest_chunk;
+	const uint64_t linked = small & link_plausible(glibc, link_decode(glibc, block, word));
+	noted[number / 64].bits |= linked << number % 64;
+	((uint64_t *)links->words.base)[links->count] = word;
+	links->count += linked;
 }
 
-static inline void open_chunk(struct glibc *glibc, const struct region *region,
-			      const uint8_t *bytes, uint64_t tag)
+static inline void note_contents(struct glibc *glibc, uint32_t number, uint64_t chunk,
+				 const uint8_t *bytes, uint64_t size)
 {
-	struct walk *walk = &glibc->walk;
-	struct cells *cells = &glibc->heap->cells;
-	const uint64_t chunk = walk->chunk, size = tag_size(tag);
 	const uint8_t *block = bytes + CHUNK_HEADER;
-	const struct bin_node node = { chunk, load_u64(block), load_u64(block + WORD) };
-	const uint32_t number = cells_add(cells, region, chunk + CHUNK_HEADER, walk->kind);
 
-	traits_note(cells, number, block, size - WORD, REQUEST_SLACK);
-	if (size <= glibc->fast_links.largest_chunk)
-		note_if_linked(glibc, number, chunk + CHUNK_HEADER, node.forward);
+	traits_note(&glibc->heap->cells, number, block, size - WORD, REQUEST_SLACK);
+	note_if_linked(glibc, number, chunk + CHUNK_HEADER, size, load_u64(block));
+}
+
+/* Keeps what it takes to settle the chunk, whose bytes may be gone by then. */
+static inline void leave_chunk(struct walk *walk, uint64_t chunk, const uint8_t *bytes)
+{
+	const uint64_t tag = load_u64(bytes + WORD), size = tag_size(tag);
+	const uint8_t *block = bytes + CHUNK_HEADER;
+
 	if (size >= SMALLEST_LARGE_CHUNK)
 		walk->previous_by_size = (struct bin_node){ chunk, load_u64(block + 2 * WORD),
 							    load_u64(block + 3 * WORD) };
-	walk->previous = node;
+	walk->previous = (struct bin_node){ chunk, load_u64(block), load_u64(block + WORD) };
 	walk->previous_size = size;
 	walk->previous_tag = tag;
 	walk->chunk = chunk + size;
+}
+
+/*
+ * Opens the chunk that the walk is at, and then those that need no more than that: sound ones
+ * of no great size, each after one in use. step() would do the same to them, more slowly.
+ */
+static inline void open_chunks(struct glibc *glibc, const struct region *region,
+			       const struct window *window)
+{
+	struct cells *cells = &glibc->heap->cells;
+	const struct region local = *region; /* which the stores below cannot alias */
+	const uint64_t last_here = window->start + window->size - CHUNK_HEADER;
+	const uint64_t forbidden = forbidden_flags(local.tag) | ~(uint64_t)(SMALLEST_POINTER - 1);
+	const enum cell_kind kind = glibc->walk.kind;
+	uint64_t chunk = glibc->walk.chunk;
+	const uint8_t *bytes = window->bytes + (chunk - window->start);
+
+	for (uint64_t size = tag_size(load_u64(bytes + WORD));;) {
+		const uint32_t number = cells_add(cells, &local, chunk + CHUNK_HEADER, kind);
+
+		__builtin_prefetch(bytes + WALK_AHEAD);
+		__builtin_prefetch(bytes + WALK_AHEAD + 64);
+		__builtin_prefetch(bytes + WALK_AHEAD + 128);
+		note_contents(glibc, number, chunk, bytes, size);
+		if (chunk + size > last_here)
+			break;
+
+		const uint64_t tag = load_u64(bytes + size + WORD);
+		if (!(tag & PREV_INUSE) || tag_size(tag) == FENCEPOST ||
+		    !tag_fits(tag, last_header(&local) - (chunk + size), forbidden))
+			break;
+		chunk += size;
+		bytes += size;
+		size = tag_size(tag);
+	}
+	leave_chunk(&glibc->walk, chunk, bytes);
 }
 
 static inline struct plumber_error *step(struct glibc *glibc, const struct region *region,
@@ -208,7 +255,7 @@ static inline struct plumber_error *step(struct glibc *glibc, const struct regio
 		return arrive_at_end(glibc, region, tag);
 	if (unlikely(tag_size(tag) == FENCEPOST))
 		return pass_fencepost(glibc, region);
-	open_chunk(glibc, region, bytes, tag);
+	open_chunks(glibc, region, window);
 	return NULL;
 }
 
