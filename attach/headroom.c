@@ -6,21 +6,25 @@
 
 #include "attach/base/file.h"
 
-struct cgroup_version {
+struct hierarchy {
 	const char *controllers; /* as /proc/self/cgroup lists them */
 	const char *mount;
+};
+
+typedef void cgroup_fn(int dir, void *context);
+
+struct cgroup_version {
+	struct hierarchy hierarchy;
 	const char *limits[2];
 	const char *usage, *reclaimable;
 };
 
 static const struct cgroup_version versions[] = {
-	{ "::",
-	  "sys/fs/cgroup",
+	{ { "::", "sys/fs/cgroup" },
 	  { "memory.max", "memory.high" },
 	  "memory.current",
 	  "inactive_file " },
-	{ ":memory:",
-	  "sys/fs/cgroup/memory",
+	{ { ":memory:", "sys/fs/cgroup/memory" },
 	  { "memory.limit_in_bytes" },
 	  "memory.usage_in_bytes",
 	  "total_inactive_file " },
@@ -33,15 +37,20 @@ static uint64_t read_number(int dir, const char *name, uint64_t otherwise)
 	return text && isdigit((unsigned char)*text) ? strtoull(text, NULL, 10) : otherwise;
 }
 
-static uint64_t free_in(struct cgroup_memory cgroup)
+uint64_t memory_free_in(struct cgroup_memory cgroup)
 {
 	return cgroup.limit ? cgroup.limit - min_u64(cgroup.used, cgroup.limit) : UINT64_MAX;
 }
 
-static void consider_cgroup(int root, const char *path, const struct cgroup_version *version,
-			    struct cgroup_memory *tightest)
+struct memory_search {
+	const struct cgroup_version *version;
+	struct cgroup_memory tightest;
+};
+
+static void consider_memory(int dir, void *context)
 {
-	AUTO_CLOSE const int dir = openat(root, path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	struct memory_search *search = context;
+	const struct cgroup_version *version = search->version;
 	const uint64_t limit = min_u64(read_number(dir, version->limits[0], UINT64_MAX),
 				       read_number(dir, version->limits[1], UINT64_MAX));
 
@@ -52,27 +61,30 @@ static void consider_cgroup(int root, const char *path, const struct cgroup_vers
 	AUTO_FREE char *stat = read_text(dir, "memory.stat");
 	struct cgroup_memory cgroup = { limit ?: 1, read_number(dir, version->usage, 0) };
 	cgroup.used -= min_u64(cgroup.used, text_number(stat, version->reclaimable, 10));
-	if (free_in(cgroup) < free_in(*tightest))
-		*tightest = cgroup;
+	if (memory_free_in(cgroup) < memory_free_in(search->tightest))
+		search->tightest = cgroup;
 }
 
 /* Any ancestor may be the one with the limit. In a container, only the topmost is mounted. */
-static void consider_hierarchy(int root, const char *memberships,
-			       const struct cgroup_version *version, struct cgroup_memory *tightest)
+static void visit_ancestors(int root, const char *memberships, const struct hierarchy *hierarchy,
+			    cgroup_fn *visit, void *context)
 {
-	const char *member = strstr(memberships, version->controllers);
+	const char *member = strstr(memberships, hierarchy->controllers);
 	char path[PATH_MAX];
 
 	if (!member)
 		return;
-	member += strlen(version->controllers);
+	member += strlen(hierarchy->controllers);
 	/* It is outside our cgroup namespace, so no limit that we can see is its own. */
 	if (starts_with(member, "/.."))
 		return;
-	snprintf(path, sizeof(path), "%s%.*s", version->mount, (int)strcspn(member, "\n"), member);
+	snprintf(path, sizeof(path), "%s%.*s", hierarchy->mount, (int)strcspn(member, "\n"),
+		 member);
 	for (;;) {
-		consider_cgroup(root, path, version, tightest);
-		if (strlen(path) <= strlen(version->mount))
+		AUTO_CLOSE const int dir = openat(root, path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+		visit(dir, context);
+		if (strlen(path) <= strlen(hierarchy->mount))
 			return;
 		*strrchr(path, '/') = '\0';
 	}
@@ -80,11 +92,39 @@ static void consider_hierarchy(int root, const char *memberships,
 
 struct cgroup_memory cgroup_memory_under(int root, const char *memberships)
 {
-	struct cgroup_memory tightest = { 0 };
+	struct memory_search search = { .version = versions };
 
-	for (size_t i = 0; memberships && i < ARRAY_SIZE(versions); i++)
-		consider_hierarchy(root, memberships, &versions[i], &tightest);
-	return tightest;
+	for (; memberships && search.version < versions + ARRAY_SIZE(versions); search.version++)
+		visit_ancestors(root, memberships, &search.version->hierarchy, consider_memory,
+				&search);
+	return search.tightest;
+}
+
+static void consider_tasks(int dir, void *context)
+{
+	const uint64_t limit = read_number(dir, "pids.max", UINT64_MAX);
+	uint64_t *spare = context;
+
+	*spare = min_u64(*spare, limit - min_u64(limit, read_number(dir, "pids.current", 0)));
+}
+
+uint64_t cgroup_spare_tasks_under(int root, const char *memberships)
+{
+	static const struct hierarchy hierarchies[] = { { "::", "sys/fs/cgroup" },
+							{ ":pids:", "sys/fs/cgroup/pids" } };
+	uint64_t spare = UINT64_MAX;
+
+	for (size_t i = 0; memberships && i < ARRAY_SIZE(hierarchies); i++)
+		visit_ancestors(root, memberships, &hierarchies[i], consider_tasks, &spare);
+	return spare;
+}
+
+uint64_t cgroup_spare_tasks(int process_dir)
+{
+	AUTO_CLOSE const int root = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	AUTO_FREE char *memberships = read_text(process_dir, "cgroup");
+
+	return cgroup_spare_tasks_under(root, memberships);
 }
 
 struct cgroup_memory cgroup_memory_of(int process_dir)
@@ -104,7 +144,7 @@ uint64_t headroom_under(int root)
 		text_number(host, "MemAvailable:", 10) ?: text_number(host, "MemFree:", 10);
 
 	return min_u64(host ? kib * KIB : UINT64_MAX,
-		       free_in(cgroup_memory_under(root, memberships)));
+		       memory_free_in(cgroup_memory_under(root, memberships)));
 }
 
 uint64_t headroom_bytes(void)

@@ -19,3 +19,9 @@ struct cgroup_memory host_memory(void);
 struct cgroup_memory cgroup_memory_of(int process_dir);
 /* The same, from the text of its cgroup file and a stand-in for the root directory. */
 struct cgroup_memory cgroup_memory_under(int root, const char *memberships);
+/* UINT64_MAX without a limit. */
+uint64_t memory_free_in(struct cgroup_memory cgroup);
+
+/* How many more tasks its cgroups allow, likewise in two forms. */
+uint64_t cgroup_spare_tasks(int process_dir);
+uint64_t cgroup_spare_tasks_under(int root, const char *memberships);

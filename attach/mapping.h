@@ -22,6 +22,8 @@ enum mapping_flag {
 	MAPPING_DELETED = 1 << 9,
 	/* Its pages come from the hugetlb pool, and so are no part of the RSS. */
 	MAPPING_HUGETLB = 1 << 10,
+	/* A child of a fork would lack it, or find it wiped. */
+	MAPPING_NOT_FORKED = 1 << 11,
 };
 
 struct mapping {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "attach/base/progress.h"
+#include "attach/base/reserve.h"
 #include "attach/base/warning.h"
 #include "attach/facts.h"
 #include "attach/mapping.h"
@@ -22,6 +23,19 @@ struct content {
 
 void content_free(struct content *content);
 
+/* What a scan would take, as far as can be told without stopping anything. */
+struct workload {
+	uint64_t bytes;
+	uint64_t fixed_pause_ns; /* to stop the threads and list mappings and descriptors */
+	bool pauses;
+};
+
+struct fork_options {
+	struct workload workload;
+	struct budget *budget; /* for what a fork does not freeze */
+	bool may_stop;	       /* instead, where a fork is unsafe */
+};
+
 struct hold_options {
 	uint64_t max_pause_ns;
 	/* Leaves `content` and `kernel_words` empty: it is those that take time. */
@@ -32,13 +46,11 @@ struct hold_options {
 	 */
 	bool (*should_run_on)(const void *context, const struct thread *thread, unsigned round);
 	const void *context;
-};
-
-/* What a scan would take, as far as can be told without stopping anything. */
-struct workload {
-	uint64_t bytes;
-	uint64_t fixed_pause_ns; /* to stop the threads and list mappings and descriptors */
-	bool pauses;
+	/* Has a live target make a frozen copy of itself, and run on. Optional. */
+	const struct fork_options *fork;
+	/* Called while a live target stands still, which it may not once it is held. Optional. */
+	struct plumber_error *(*on_stopped)(void *listener);
+	void *listener;
 };
 
 struct target_ops {
@@ -93,6 +105,7 @@ struct plumber_target {
 	warning_vec warnings;
 	bool has_musl_threads; /* set by stacks_find() */
 	bool catches_segv;     /* the one sign of an alternate signal stack */
+	bool held_by_fork;
 	uint64_t pause_ns;
 	uint64_t deadline; /* on clock_now(), after which the hold is void; 0 for never */
 };
@@ -136,6 +149,12 @@ bool target_vdso(const struct plumber_target *target, struct module *module);
 int target_open_vdso(struct plumber_target *target);
 /* The dynamic loader, or else the executable: where musl is, if anywhere. NULL if unknown. */
 const struct module *target_loader_or_program(const struct plumber_target *target);
+
+/* How it was last held, as reports name it. */
+static inline const char *target_capture(const struct plumber_target *target)
+{
+	return target->held_by_fork ? "fork" : target->ops->capture;
+}
 
 static inline void target_closep(struct plumber_target **target)
 {

@@ -146,7 +146,11 @@ static bool take_choice(const char *text, void *field)
 
 static bool take_capture(const char *text, void *field)
 {
-	return strcmp(text, "stop") == 0;
+	const bool fork = strcmp(text, "fork") == 0;
+	uint64_t *flags = field;
+
+	*flags = fork ? *flags | PLUMBER_SCAN_FORK : *flags & ~(uint64_t)PLUMBER_SCAN_FORK;
+	return fork || strcmp(text, "stop") == 0;
 }
 
 static bool take_roots(const char *text, void *field)
@@ -349,8 +353,8 @@ const struct option_spec option_specs[] = {
 	{ "max-memory", 0, EACH_SCAN, WHOLE,
 	  { "SIZE", "a size above 0, such as 512M or 2G", take_max_memory },
 	  "never use more memory (half of what is free)" },
-	{ "capture", 0, EACH_SCAN, WHOLE, { "HOW", "stop", take_capture },
-	  "how to hold the target: stop" },
+	{ "capture", 0, EACH_SCAN, AT(scan.public.flags), { "HOW", "stop or fork", take_capture },
+	  "stop the target, or have it fork a copy (stop)" },
 	{ "jobs", 'j', EACH_SCAN, AT(scan.public.jobs), { "N", "a number from 1 to 64", take_jobs },
 	  "use N threads (the cores, up to 8)" },
 

@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "attach/base/clock.h"
+#include "attach/headroom.h"
 #include "cli/meter.h"
 #include "cli/report/json.h"
 #include "cli/report/text.h"
@@ -20,10 +21,19 @@ static struct plumber_error *take(struct plumber_target *target, const struct op
 	CLEANUP(heap_free) struct heap heap = { .target = target, .warnings = &ignored };
 	struct hold_options hold = { .max_pause_ns = options->scan.public.max_pause_ns
 							     ?: DEFAULT_MAX_PAUSE };
-	struct workload workload;
+	struct budget budget = { .limit = options->scan.public.max_memory ?: headroom_bytes() / 2 };
+	struct fork_options fork = { .budget = &budget };
 
-	TRY(target->ops->measure(target, &workload));
-	TRY(estimate_check_pause(&workload, PAUSE_PER_GIB, hold.max_pause_ns));
+	TRY(target->ops->measure(target, &fork.workload));
+
+	struct plumber_error *too_long =
+		estimate_check_pause(&fork.workload, PAUSE_PER_GIB, hold.max_pause_ns);
+	if (options->scan.public.flags & PLUMBER_SCAN_FORK) {
+		fork.may_stop = succeeded(too_long);
+		hold.fork = &fork;
+	} else if (too_long) {
+		return too_long;
+	}
 	/* A program whose allocator is not known still gets its core. */
 	if (succeeded(heap_detect(&heap))) {
 		hold.should_run_on = heap_thread_busy;

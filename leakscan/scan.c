@@ -23,8 +23,9 @@ static void fill_defaults(struct plumber_scan_options *options)
 	options->jobs = (uint32_t)min_u64(options->jobs ?: workers_available(), MAX_WORKERS);
 }
 
-static struct plumber_error *size_up(struct plumber_scan *scan, struct workload *workload)
+static struct plumber_error *size_up(struct plumber_scan *scan)
 {
+	struct workload *workload = &scan->workload;
 	struct plumber_scan_options *options = &scan->options.public;
 	const bool jobs_given = options->jobs;
 
@@ -46,16 +47,20 @@ static struct plumber_error *size_up(struct plumber_scan *scan, struct workload 
 		options->jobs =
 			(uint32_t)min_u64(options->jobs, workload->bytes / BYTES_PER_WORKER + 1);
 	scan->estimate = estimate_scan(scan->target, workload, options);
-	return estimate_check_scan(workload, scan->estimate, options);
+
+	/* Whether it will come to a plain stop is known only at the hold. */
+	struct estimate sure = scan->estimate;
+	if (scan_has_flag(scan, PLUMBER_SCAN_FORK))
+		sure.pause_ns = 0;
+	return estimate_check_scan(workload, sure, options);
 }
 
 static struct plumber_error *plan(struct plumber_scan *scan)
 {
 	const struct plumber_scan_options *options = &scan->options.public;
-	struct workload workload;
 
-	TRY(size_up(scan, &workload));
-	if (workload.pauses)
+	TRY(size_up(scan));
+	if (scan->workload.pauses)
 		budget_stock(&scan->budget, scan->estimate.memory, options->jobs);
 	return NULL;
 }
@@ -67,9 +72,13 @@ static struct plumber_error *announce(const struct plumber_scan *scan, enum scan
 	return options->on_moment ? options->on_moment(options->context, moment) : NULL;
 }
 
+static struct plumber_error *announce_holding(void *scan)
+{
+	return announce(scan, SCAN_HOLDING);
+}
+
 static struct plumber_error *while_held(struct plumber_scan *scan)
 {
-	TRY(announce(scan, SCAN_HOLDING));
 	TRY(stacks_find(scan->target, &scan->stacks));
 	TRY(heap_survey(&scan->heap, &scan->stacks));
 	TRY(roots_choose(scan));
@@ -80,9 +89,17 @@ static struct plumber_error *while_held(struct plumber_scan *scan)
 static struct plumber_error *capture(struct plumber_scan *scan)
 {
 	struct plumber_target *target = scan->target;
-	const struct hold_options hold = { .max_pause_ns = scan->options.public.max_pause_ns,
-					   .should_run_on = heap_thread_busy,
-					   .context = &scan->heap };
+	const uint64_t max_pause_ns = scan->options.public.max_pause_ns;
+	const struct fork_options fork = { scan->workload, &scan->budget,
+					   .may_stop = scan->estimate.pause_ns <= max_pause_ns };
+	const struct hold_options hold = {
+		.max_pause_ns = max_pause_ns,
+		.should_run_on = heap_thread_busy,
+		.context = &scan->heap,
+		.fork = scan_has_flag(scan, PLUMBER_SCAN_FORK) ? &fork : NULL,
+		.on_stopped = announce_holding,
+		.listener = scan,
+	};
 
 	TRY(announce(scan, SCAN_ABOUT_TO_HOLD));
 	scan->time = time(NULL);
@@ -162,12 +179,11 @@ struct plumber_error *scan_run(struct plumber_target *target, const struct scan_
 struct plumber_error *scan_check(struct plumber_target *target, const struct scan_options *options)
 {
 	CLEANUP(scan_freep) struct plumber_scan *scan = malloc(sizeof(*scan));
-	struct workload workload;
 
 	if (!scan)
 		return error_no_memory();
 	*scan = (struct plumber_scan){ .target = target, .options = *options };
-	return size_up(scan, &workload);
+	return size_up(scan);
 }
 
 struct saved_memory scan_stack_memory(const struct plumber_scan *scan)

@@ -56,6 +56,7 @@ struct plumber_scan {
 	struct plumber_target *target;
 	struct scan_options options; /* with the defaults filled in */
 	time_t time;
+	struct workload workload;
 	struct estimate estimate;
 	uint64_t pause_ns, total_ns, stage_ns[STAGES];
 	uint64_t bytes_read, bytes_missing;

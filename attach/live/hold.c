@@ -10,6 +10,7 @@
 #include "attach/base/file.h"
 #include "attach/base/units.h"
 #include "attach/live/access.h"
+#include "attach/live/bare.h"
 #include "attach/live/process.h"
 #include "attach/live/tracer.h"
 
@@ -60,9 +61,9 @@ static void send_command(const struct hold *hold, enum tracer_command command)
 /* False if the helper has ended instead. */
 static bool await_turn(const struct hold *hold)
 {
-	char byte;
+	int none;
 
-	return TEMP_FAILURE_RETRY(recv(hold->socket, &byte, 1, 0)) == 1;
+	return turn_await(hold->socket, &none);
 }
 
 /* The kernel's io_uring and vhost workers are listed as threads, but run no program code. */
@@ -135,7 +136,9 @@ static struct plumber_error *observe_still(struct process *process,
 	TRY(process_use_thread(process, target->threads.items[0].tid));
 	TRY(maps_update(process, false));
 	target->kernel_words.count = 0;
-	return options->threads_only ? NULL : kernel_roots_read(process);
+	if (!options->threads_only)
+		TRY(kernel_roots_read(process));
+	return options->on_stopped ? options->on_stopped(options->listener) : NULL;
 }
 
 static struct plumber_error *observe(struct process *process, const struct hold_options *options)
@@ -202,20 +205,74 @@ static struct plumber_error *start_hold(struct process *process, const pid_t *ch
 	return error;
 }
 
+/* Does without a copy if `error` says that a fork is unsafe, and a plain stop is short enough. */
+static struct plumber_error *fall_back(struct process *process, const struct hold_options *options,
+				       struct plumber_error *error)
+{
+	if (!error || error->code != ERROR_FORK_UNSAFE)
+		return error;
+
+	struct plumber_error *outcome =
+		options->fork->may_stop
+			? warning_add(&process->target.warnings, "fork_unsafe", IMPACT_NONE, 0,
+				      "the target was stopped and not forked, because %s",
+				      error->message)
+			: error_new(
+				  ERROR_FORK_UNSAFE,
+				  "process %d was not forked, because %s, and a plain stop would take "
+				  "over the %s allowed; raise --max-pause if the service can bear it",
+				  process->target.pid, error->message,
+				  duration_text(options->max_pause_ns).text);
+	plumber_error_free(error);
+	copy_forget(process);
+	return outcome;
+}
+
+static struct plumber_error *take_hold(struct process *process, const struct hold_options *options)
+{
+	if (options->fork)
+		TRY(fall_back(process, options, copy_plan(process, options)));
+	TRY(start_hold(process, NULL, 0, options->max_pause_ns));
+	if (!settle(process, options))
+		return hold_end(&process->target) ?: process_gone(process);
+	TRY(observe(process, options));
+	return process->copy ? fall_back(process, options, copy_take(process)) : NULL;
+}
+
 struct plumber_error *hold_begin(struct plumber_target *target, const struct hold_options *options)
 {
 	struct process *process = process_of(target);
 
 	target->threads.count = 0;
+	target->held_by_fork = false;
 	warnings_free(&target->warnings);
 	if (process->ending.threads)
 		return observe_ending(process, options);
-	TRY(start_hold(process, NULL, 0, options->max_pause_ns));
-	if (!settle(process, options))
-		return hold_end(target) ?: process_gone(process);
 
-	struct plumber_error *error = observe(process, options);
+	struct plumber_error *error = take_hold(process, options);
 	return error ? target_release(target, error) : NULL;
+}
+
+struct plumber_error *hold_fork(struct process *process)
+{
+	struct board *board = process->hold.board;
+	struct copy *copy = process->copy;
+
+	board->injection = copy->injection;
+	board->allowance = copy->allowance;
+	board->copy_lifetime_ns = copy->lifetime_ns;
+	/* Past the deadline, not all has been saved. hold_end() gives the cause of either failure.
+	 */
+	if (target_overdue(&process->target))
+		return process_gone(process);
+	send_command(&process->hold, TRACER_FORK);
+	if (!turn_await(process->hold.socket, &copy->mem))
+		return process_gone(process);
+	copy->injection = board->injection;
+	copy->taken = process->target.held_by_fork = copy->injection.outcome == INJECTION_FORKED;
+	if (copy->taken)
+		process->target.deadline = board->released_at + copy->lifetime_ns;
+	return NULL;
 }
 
 struct plumber_error *hold_chosen(struct process *process, const pid_t *tids, size_t count,
@@ -253,6 +310,7 @@ static struct plumber_error *explain(const struct process *process, const struct
 					 pid);
 		break;
 	case TRACER_EXPIRED:
+	case TRACER_SQUEEZED:
 		break;
 	}
 	return error_new(ERROR_MAX_PAUSE,
@@ -261,27 +319,59 @@ static struct plumber_error *explain(const struct process *process, const struct
 			 pid, duration_text(board->max_pause_ns).text);
 }
 
+/* A copy that has lasted gives a result, even if its original has exited since. */
+static struct plumber_error *explain_copy(const struct process *process, const struct board *board,
+					  bool lasted)
+{
+	const pid_t pid = process->target.pid;
+
+	if (board->outcome == TRACER_SQUEEZED)
+		return error_new(
+			ERROR_FORK_UNSAFE,
+			"process %d may have copied %s on write, half of what it had room for, "
+			"so its copy was ended; scan it when it is calmer, or use --capture stop",
+			pid, size_text(board->allowance).text);
+	if (board->outcome == TRACER_EXPIRED)
+		return error_new(ERROR_HOLD_LOST,
+				 "the copy of process %d was ended unfinished after %s; "
+				 "scan again when the host is less busy",
+				 pid, duration_text(board->copy_lifetime_ns).text);
+	if (board->outcome == TRACER_RELEASED && lasted)
+		return NULL;
+	return error_new(ERROR_HOLD_LOST,
+			 "the copy of process %d was killed, perhaps for want of memory, and the "
+			 "process is unharmed; scan again, or use --capture stop",
+			 pid);
+}
+
 struct plumber_error *hold_end(struct plumber_target *target)
 {
 	struct process *process = process_of(target);
 	struct hold *hold = &process->hold;
+	const struct copy *copy = process_copy(process);
 
-	if (!hold->helper)
+	if (!hold->helper) {
+		copy_forget(process);
 		return NULL;
+	}
 
 	/* Work that gave up at the deadline is void, even if the helper has not noticed yet. */
-	const bool alive = process_alive(process), overdue = target_overdue(target);
+	const bool alive = memory_exists(copy ? copy->mem : process->mem),
+		   overdue = target_overdue(target);
 	send_command(hold, TRACER_RELEASE);
 	TEMP_FAILURE_RETRY(waitpid(hold->helper, NULL, __WALL));
 	if (overdue)
 		hold->board->outcome = TRACER_EXPIRED;
 
-	struct plumber_error *error = alive ? explain(process, hold->board) : process_gone(process);
+	struct plumber_error *error = copy    ? explain_copy(process, hold->board, alive)
+				      : alive ? explain(process, hold->board)
+					      : process_gone(process);
 	target->pause_ns = hold->board->released_at - hold->board->held_at;
 	target->deadline = 0;
 	close(hold->socket);
 	munmap(hold->board, hold->board_size);
 	*hold = (struct hold){ 0 };
+	copy_forget(process);
 
 	if (error || !process->swapped_in)
 		return error;

@@ -7,8 +7,9 @@
 #include "attach/live/process.h"
 
 /* What only smaps tells. */
-#define DETAIL_FLAGS \
-	((uint32_t)(MAPPING_DEVICE | MAPPING_NEVER_WRITTEN | MAPPING_USER_PAGED | MAPPING_HUGETLB))
+#define DETAIL_FLAGS                                                              \
+	((uint32_t)(MAPPING_DEVICE | MAPPING_NEVER_WRITTEN | MAPPING_USER_PAGED | \
+		    MAPPING_HUGETLB | MAPPING_NOT_FORKED))
 
 static uint32_t classify(const char *permissions, char *path, uint64_t inode)
 {
@@ -77,6 +78,8 @@ static void parse_detail(struct process *process, const char *line, struct mappi
 			mapping->flags |= MAPPING_DEVICE;
 		if ((mapping->flags & MAPPING_SHARED) && !strstr(line, " mw"))
 			mapping->flags |= MAPPING_NEVER_WRITTEN;
+		if (strstr(line, " dc") || strstr(line, " wf"))
+			mapping->flags |= MAPPING_NOT_FORKED;
 		if (strstr(line, " um"))
 			mapping->flags |= MAPPING_USER_PAGED;
 	}
@@ -97,12 +100,11 @@ static void inherit_details(mapping_vec *mappings, const mapping_vec *earlier)
 	}
 }
 
-struct plumber_error *maps_update(struct process *process, bool detailed)
+struct plumber_error *maps_read(struct process *process, int dir, bool detailed,
+				mapping_vec *mappings)
 {
-	const int fd =
-		openat(process->thread_dir, detailed ? "smaps" : "maps", O_RDONLY | O_CLOEXEC);
+	const int fd = openat(dir, detailed ? "smaps" : "maps", O_RDONLY | O_CLOEXEC);
 	CLEANUP(fclosep) FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
-	CLEANUP(mappings_free) mapping_vec mappings = { 0 };
 	AUTO_FREE char *line = NULL;
 	size_t capacity = 0;
 
@@ -111,12 +113,18 @@ struct plumber_error *maps_update(struct process *process, bool detailed)
 	while (file && getline(&line, &capacity, file) > 0) {
 		line[strcspn(line, "\n")] = '\0';
 		if (!isupper((unsigned char)line[0]))
-			TRY(parse_mapping(line, &mappings));
-		else if (mappings.count)
-			parse_detail(process, line, vec_last(&mappings));
+			TRY(parse_mapping(line, mappings));
+		else if (mappings->count)
+			parse_detail(process, line, vec_last(mappings));
 	}
-	if (!mappings.count || !feof(file))
-		return process_gone(process);
+	return mappings->count && feof(file) ? NULL : process_gone(process);
+}
+
+struct plumber_error *maps_update(struct process *process, bool detailed)
+{
+	CLEANUP(mappings_free) mapping_vec mappings = { 0 };
+
+	TRY(maps_read(process, process->thread_dir, detailed, &mappings));
 	if (!detailed)
 		inherit_details(&mappings, &process->target.mappings);
 

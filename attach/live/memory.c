@@ -5,6 +5,8 @@
  *   shared with kin   /proc/PID/mem, because the other would make it a private copy
  *   absent, private   it is zero, and reading it would grow the page tables
  *   absent, of a file from the file, because reading it would add to the target's RSS
+ *
+ * While a copy stands in for the process, all its own pages count as shared with kin.
  */
 #include <sys/auxv.h>
 #include <sys/uio.h>
@@ -42,19 +44,25 @@ static size_t copy_from(pid_t tid, uint64_t address, void *buffer, size_t size)
 	return got < 0 ? 0 : (size_t)got;
 }
 
+static int memory_of(const struct process *process)
+{
+	return process_copy(process) ? process->copy->mem : process->mem;
+}
+
 static size_t read_own(const struct process *process, uint64_t address, char *buffer, size_t size)
 {
 	/* Only while it is held is the id sure to be the target's. Protected pages fall through. */
-	const size_t got =
-		process->hold.helper ? copy_from(process->tid, address, buffer, size) : 0;
+	const size_t got = process->hold.helper && !process_copy(process)
+				   ? copy_from(process->tid, address, buffer, size)
+				   : 0;
 
-	return got + read_at(process->mem, buffer + got, size - got, address + got);
+	return got + read_at(memory_of(process), buffer + got, size - got, address + got);
 }
 
 static size_t read_swapped(struct process *process, const struct mapping *mapping, uint64_t address,
 			   char *buffer, size_t size)
 {
-	const size_t got = read_at(process->mem, buffer, size, address);
+	const size_t got = read_at(memory_of(process), buffer, size, address);
 
 	if (mapping->swapped_bytes) {
 		process->swapped_in += got;
@@ -72,7 +80,7 @@ static size_t read_run(struct process *process, const struct mapping *mapping, e
 	case FROM_OWN_PAGE:
 		return read_own(process, address, buffer, size);
 	case FROM_SHARED_PAGE:
-		return read_at(process->mem, buffer, size, address);
+		return read_at(memory_of(process), buffer, size, address);
 	case FROM_SWAP:
 		return read_swapped(process, mapping, address, buffer, size);
 	case FROM_FILE:
@@ -88,6 +96,7 @@ size_t memory_read(struct plumber_target *target, const struct mapping *mapping,
 		   void *buffer, size_t size)
 {
 	struct process *process = process_of(target);
+	const struct copy *copy = process_copy(process);
 	const uint64_t end = address + size;
 	uint64_t entries[PAGE_BATCH];
 	uint64_t at = address;
@@ -98,10 +107,15 @@ size_t memory_read(struct plumber_target *target, const struct mapping *mapping,
 				 getauxval(AT_SYSINFO_EHDR) + address - mapping->range.start,
 				 buffer, size);
 
+	if (copy && !mapping_is_frozen_by_fork(mapping) && mapping_is_surveyed(mapping))
+		return copy_read_saved(copy, address, buffer, size);
+	if (copy && mapping_is_frozen_by_fork(mapping) && !ranges_have(&copy->faithful, address))
+		return 0;
+
 	while (at < end) {
 		const uint64_t first_page = align_down(at, PAGE);
 		const size_t count =
-			pagemap_read(process->pagemap, at, entries,
+			pagemap_read(copy ? copy->pagemap : process->pagemap, at, entries,
 				     min_u64(align_up(end - first_page, PAGE) / PAGE, PAGE_BATCH));
 		if (!count)
 			break;

@@ -24,12 +24,17 @@
 /* Of address space, used or not, where there is no PAGEMAP_SCAN. */
 #define PAUSE_PER_GIB_WALKED (550 * MICROSECOND)
 
-bool process_alive(const struct process *process)
+bool memory_exists(int mem)
 {
 	char byte;
 
 	/* Nothing is mapped at 0, so this fails while there is memory and reads nothing after. */
-	return pread(process->mem, &byte, 1, 0) != 0;
+	return pread(mem, &byte, 1, 0) != 0;
+}
+
+bool process_alive(const struct process *process)
+{
+	return memory_exists(process->mem);
 }
 
 struct plumber_error *process_gone(const struct process *process)
@@ -40,7 +45,7 @@ struct plumber_error *process_gone(const struct process *process)
 			 process->target.pid);
 }
 
-static int open_task(pid_t tid)
+int task_open(pid_t tid)
 {
 	char path[32];
 
@@ -53,7 +58,7 @@ struct plumber_error *process_use_thread(struct process *process, pid_t tid)
 {
 	closep(&process->thread_dir);
 	process->tid = tid;
-	process->thread_dir = open_task(tid);
+	process->thread_dir = task_open(tid);
 	return process->thread_dir < 0 ? process_gone(process) : NULL;
 }
 
@@ -129,7 +134,7 @@ static void read_identity(struct process *process, const struct task_stat *stat)
 /* Follows a thread's id to its process, since top -H shows those. */
 static struct plumber_error *open_leader(struct process *process, pid_t id)
 {
-	AUTO_CLOSE const int dir = open_task(id);
+	AUTO_CLOSE const int dir = task_open(id);
 	AUTO_FREE char *status = read_text(dir, "status");
 
 	if (!status)
@@ -143,7 +148,7 @@ static struct plumber_error *open_leader(struct process *process, pid_t id)
 	const pid_t tracer = (pid_t)text_number(status, "TracerPid:", 10);
 	if (tracer && syscall(SYS_tgkill, getpid(), tracer, 0) < 0)
 		return access_refused(process->target.pid, id);
-	process->dir = open_task(process->target.pid);
+	process->dir = task_open(process->target.pid);
 	return NULL;
 }
 

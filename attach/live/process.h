@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "attach/headroom.h"
+#include "attach/live/fork/copy.h"
 #include "attach/target.h"
 
 /* The parent's side of the helper that holds the threads. See tracer.h. */
@@ -49,6 +50,7 @@ struct process {
 	_Atomic uint64_t swapped_in;
 	struct open_files open_files;
 	struct hold hold;
+	struct copy *copy; /* from its planning to the end of the hold; or NULL */
 	struct ending ending;
 };
 
@@ -57,7 +59,16 @@ static inline struct process *process_of(struct plumber_target *target)
 	return (struct process *)target;
 }
 
+/* The copy that stands in for the process just now, or NULL. */
+static inline const struct copy *process_copy(const struct process *process)
+{
+	return process->copy && process->copy->taken ? process->copy : NULL;
+}
+
 /* process.c */
+int task_open(pid_t tid);
+/* Whether the address space that a /proc/PID/mem was opened for still exists. */
+bool memory_exists(int mem);
 struct plumber_error *process_use_thread(struct process *process, pid_t tid);
 /* Whether the address space that was opened still exists. Exit and exec both end it. */
 bool process_alive(const struct process *process);
@@ -65,6 +76,8 @@ struct plumber_error *process_gone(const struct process *process) RETURNS_ERROR;
 
 /* maps.c. `detailed` reads smaps, which takes too long for a pause. */
 struct plumber_error *maps_update(struct process *process, bool detailed);
+struct plumber_error *maps_read(struct process *process, int dir, bool detailed,
+				mapping_vec *mappings);
 
 /* backing.c */
 int backing_open(struct plumber_target *target, const struct mapping *mapping);
@@ -93,4 +106,6 @@ struct plumber_error *hold_begin(struct plumber_target *target, const struct hol
 /* Holds those of these threads that are running, and leaves their registers on the board. */
 struct plumber_error *hold_chosen(struct process *process, const pid_t *tids, size_t count,
 				  uint64_t max_pause_ns);
+/* Has the helper inject the fork of process->copy, which is then taken or says why not. */
+struct plumber_error *hold_fork(struct process *process);
 struct plumber_error *hold_end(struct plumber_target *target);

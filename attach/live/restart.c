@@ -4,8 +4,10 @@
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 
-/* The kernel's own code for "run it again, unless a signal handler has run". */
-#define ERESTARTNOHAND 514
+/* The kernel's own codes for "run it again". */
+#define ERESTARTSYS 512
+#define ERESTARTNOHAND 514 /* unless a signal handler has run */
+#define ERESTART_RESTARTBLOCK 516
 
 /* Newer than some systems' headers. */
 enum {
@@ -54,4 +56,17 @@ void restart_interrupted_call(struct thread *thread)
 	if ((long)thread->registers.rax == -EINTR && safe_to_repeat(thread_syscall(thread)))
 		ptrace(PTRACE_POKEUSER, thread->tid, offsetof(struct user, regs.rax),
 		       (long)-ERESTARTNOHAND);
+}
+
+bool restart_keeps_time(const struct user_regs_struct *registers)
+{
+	return (long)registers->orig_rax >= 0 && (long)registers->rax == -ERESTART_RESTARTBLOCK;
+}
+
+bool restart_is_due(const struct user_regs_struct *registers)
+{
+	const long error = -(long)registers->rax;
+
+	return restart_keeps_time(registers) ||
+	       ((long)registers->orig_rax >= 0 && error >= ERESTARTSYS && error <= ERESTARTNOHAND);
 }

@@ -15,13 +15,15 @@ static struct plumber_error *walk_page_tables(const struct process *process, str
 					      enum page_choice choice, range_vec *found,
 					      struct page_census *census)
 {
+	const int pagemap = process_copy(process) ? process->copy->pagemap : process->pagemap;
+
 	if (process->has_pagemap_scan)
-		return pagemap_scan(process->pagemap, range, choice, found, census);
+		return pagemap_scan(pagemap, range, choice, found, census);
 	for (uint64_t at = range.start; at < range.end && !target_overdue(&process->target);
 	     at += WALK_STEP) {
 		const struct range step = { at, min_u64(at + WALK_STEP, range.end) };
 
-		TRY(pagemap_find(process->pagemap, step, choice, found, census));
+		TRY(pagemap_find(pagemap, step, choice, found, census));
 	}
 	return NULL;
 }
@@ -126,12 +128,32 @@ static struct plumber_error *survey_mapped_pages(struct process *process,
 		     : NULL;
 }
 
+static struct plumber_error *survey_copy(const struct process *process,
+					 const struct mapping *mapping, struct content *content)
+{
+	const struct copy *copy = process->copy;
+	const struct content *earlier = &copy->content;
+	const struct range range = mapping->range;
+
+	if (mapping_is_frozen_by_fork(mapping) &&
+	    ranges_overlap_size(&copy->faithful, range) < range_size(range))
+		return ranges_add(&content->lost, range);
+	if (mapping_is_surveyed_in_copy(mapping))
+		return find_pages(process, mapping, &content->written, &content->residency);
+	TRY(ranges_add_clipped(&content->written, &earlier->written, range));
+	TRY(ranges_add_clipped(&content->omitted, &earlier->omitted, range));
+	return ranges_add_clipped(&content->residency.anonymous, &earlier->residency.anonymous,
+				  range);
+}
+
 struct plumber_error *survey_mapping(struct plumber_target *target, const struct mapping *mapping,
 				     struct content *content)
 {
 	struct process *process = process_of(target);
 	AUTO_VEC range_vec mapped = { 0 };
 
+	if (process_copy(process))
+		return survey_copy(process, mapping, content);
 	if (!(mapping->flags & MAPPING_SHARED) && strcmp(mapping->path, "[vdso]") != 0)
 		return find_pages(process, mapping, &content->written, &content->residency);
 	TRY(find_pages(process, mapping, &mapped, &content->residency));

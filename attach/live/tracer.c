@@ -17,6 +17,7 @@
 #include "attach/base/bits.h"
 #include "attach/base/clock.h"
 #include "attach/base/file.h"
+#include "attach/live/bare.h"
 #include "attach/live/restart.h"
 
 /* Time to let go in good order before the timer does it by force. */
@@ -25,6 +26,7 @@
 #define COLLECT_LIMIT SECOND
 #define COLLECT_INTERVAL (100 * MICROSECOND)
 #define STUCK_AFTER (100 * MILLISECOND)
+#define ALLOWANCE_INTERVAL (10 * MILLISECOND)
 #define RUN_ON_TIME (20 * MICROSECOND)
 
 struct tracer {
@@ -137,7 +139,7 @@ static _Noreturn void finish(struct tracer *tracer, enum tracer_outcome outcome)
 	 * Exiting releases the rest, last seized first, under a lock that keeps SIGCHLD out. One
 	 * by one, a thread that is still traced could attract a signal for one that runs already.
 	 */
-	board->released_at = clock_now();
+	board->released_at = board->released_at ?: clock_now();
 	_exit(0);
 }
 
@@ -150,32 +152,11 @@ static uint64_t time_left(struct tracer *tracer)
 	return tracer->deadline - now;
 }
 
-static bool read_status(int dir, const char *path, char *text, size_t size)
-{
-	AUTO_CLOSE const int fd = openat(dir, path, O_RDONLY);
-	const size_t length = read_at(fd, text, size - 1, 0);
-
-	text[length] = '\0';
-	return length;
-}
-
-static bool read_thread_file(const struct tracer *tracer, pid_t tid, const char *name, char *text,
-			     size_t size)
-{
-	char path[32] = "0000000/";
-	char *start = strchr(path, '/');
-
-	memcpy(start + 1, name, strlen(name) + 1);
-	for (; tid; tid /= 10)
-		*--start = (char)('0' + tid % 10);
-	return read_status(tracer->tasks, start, text, size);
-}
-
 /* The letter that ps shows, with 'Z' for every kind of dead. */
 static int thread_state(const struct tracer *tracer, pid_t tid)
 {
 	char text[256];
-	const char *state = read_thread_file(tracer, tid, "status", text, sizeof(text))
+	const char *state = bare_read_of_task(tracer->tasks, tid, "status", text, sizeof(text))
 				    ? text_field(text, "State:")
 				    : NULL;
 
@@ -192,7 +173,7 @@ static bool attracts_signals(const struct tracer *tracer, pid_t tid)
 	char text[2];
 
 	return tid == tracer->board->pid ||
-	       read_thread_file(tracer, tid, "children", text, sizeof(text));
+	       bare_read_of_task(tracer->tasks, tid, "children", text, sizeof(text));
 }
 
 static void seize(struct tracer *tracer, pid_t tid)
@@ -288,24 +269,12 @@ static size_t await_stops(struct tracer *tracer)
 	}
 }
 
-/* Field 20 of /proc/PID/stat, which unlike status has a bounded length. */
-static size_t count_threads(const struct tracer *tracer)
-{
-	char text[1024];
-	const char *field =
-		read_status(tracer->dir, "stat", text, sizeof(text)) ? strrchr(text, ')') : NULL;
-
-	for (int number = 2; field && number < 20; number++)
-		field = strchr(field + 1, ' ');
-	return field ? strtoul(field, NULL, 10) : 0;
-}
-
 /* A listing can miss a thread when another exits, so only the kernel's own count is proof. */
 static void hold_all_threads(struct tracer *tracer)
 {
 	for (;; time_left(tracer)) {
 		const size_t held = await_stops(tracer);
-		const size_t total = count_threads(tracer);
+		const size_t total = bare_stat_field(tracer->dir, STAT_THREADS);
 
 		if (total <= tracer->leader_dead)
 			finish(tracer, TRACER_NO_TARGET);
@@ -338,19 +307,67 @@ static void run_on(struct tracer *tracer)
 			ptrace(PTRACE_INTERRUPT, slot->thread.tid, NULL, NULL);
 }
 
-/* Gives the parent its turn. Its death reads as a request to release. */
+/* Returns 0 if none comes in time. The parent's death reads as a request to release. */
+static int next_command(struct tracer *tracer, uint64_t patience_ns)
+{
+	const struct timespec patience = to_timespec(min_u64(time_left(tracer), patience_ns));
+	struct pollfd parent = { .fd = tracer->socket, .events = POLLIN };
+	char command;
+
+	if (ppoll(&parent, 1, &patience, NULL) <= 0)
+		return 0;
+	return recv(tracer->socket, &command, 1, 0) == 1 ? command : TRACER_RELEASE;
+}
+
+/* Gives the parent its turn. */
 static int await_command(struct tracer *tracer)
 {
-	struct pollfd parent = { .fd = tracer->socket, .events = POLLIN };
-	char command = 0;
+	int command = 0;
 
-	send(tracer->socket, &command, 1, MSG_NOSIGNAL);
-	for (;;) {
-		const struct timespec patience = to_timespec(time_left(tracer));
+	turn_give(tracer->socket, -1);
+	while (!command)
+		command = next_command(tracer, UINT64_MAX);
+	return command;
+}
 
-		if (ppoll(&parent, 1, &patience, NULL) > 0)
-			return recv(tracer->socket, &command, 1, 0) == 1 ? command : TRACER_RELEASE;
-	}
+/* Each page that the target copies on write costs it a fault. Our exit ends the copy. */
+static _Noreturn void hold_copy(struct tracer *tracer, uint64_t faults_before)
+{
+	const struct board *board = tracer->board;
+	siginfo_t event;
+
+	while (!next_command(tracer, board->allowance ? ALLOWANCE_INTERVAL : UINT64_MAX))
+		if (board->allowance && bare_stat_field(tracer->dir, STAT_MINOR_FAULTS) >
+						faults_before + board->allowance / PAGE)
+			finish(tracer, TRACER_SQUEEZED);
+	/* So that its memory is free again by the time that plumber goes on. */
+	if (kill(board->injection.copy, SIGKILL) == 0)
+		waitid(P_PID, (id_t)board->injection.copy, &event, WEXITED | __WALL);
+	finish(tracer, TRACER_RELEASED);
+}
+
+/* Returns only if there is no copy. */
+static void fork_target(struct tracer *tracer)
+{
+	struct board *board = tracer->board;
+	const struct thread *thread = &board->slots[board->injection.slot].thread;
+	AUTO_CLOSE const int task = bare_open_task(tracer->tasks, thread->tid);
+	const uint64_t faults = bare_stat_field(tracer->dir, STAT_MINOR_FAULTS);
+
+	inject_fork(&board->injection, thread, task);
+	if (board->injection.outcome != INJECTION_FORKED)
+		return;
+	detach_stopped(board);
+	board->released_at = clock_now();
+	tracer->deadline = board->released_at + board->copy_lifetime_ns;
+	set_timer(tracer, tracer->deadline);
+
+	/* Under Yama, only its tracer may open its memory. */
+	const int processes = open("/proc", O_PATH | O_DIRECTORY);
+	turn_give(tracer->socket,
+		  injection_open_copy(&board->injection,
+				      bare_open_task(processes, board->injection.copy)));
+	hold_copy(tracer, faults);
 }
 
 static _Noreturn void hold_chosen_threads(struct tracer *tracer)
@@ -402,7 +419,11 @@ _Noreturn void tracer_main(struct board *board, int dir, int socket)
 		hold_chosen_threads(&tracer);
 	for (;;) {
 		hold_all_threads(&tracer);
-		if (await_command(&tracer) == TRACER_RELEASE)
+
+		int command;
+		while ((command = await_command(&tracer)) == TRACER_FORK)
+			fork_target(&tracer);
+		if (command == TRACER_RELEASE)
 			finish(&tracer, TRACER_RELEASED);
 		run_on(&tracer);
 	}

@@ -10,15 +10,19 @@
  *     parent: marks threads to run on, sends TRACER_RUN_ON; and again from the top
  *     parent: sends TRACER_RELEASE
  *     helper: releases the threads, and exits
+ *
+ * In between, the parent may send TRACER_FORK. If that succeeds, the helper releases the threads
+ * at once, and from then on holds the copy in their place.
  */
 #pragma once
 
-#include "attach/thread.h"
+#include "attach/live/fork/inject.h"
 
 #define TID_LIMIT (1 << 22)
 
 enum tracer_command {
 	TRACER_RUN_ON = 'o',
+	TRACER_FORK = 'f',
 	TRACER_RELEASE = 'r'
 };
 
@@ -30,6 +34,7 @@ enum tracer_outcome {
 	TRACER_CROWDED, /* more threads than slots */
 	TRACER_NO_TARGET,
 	TRACER_NO_TIMER,
+	TRACER_SQUEEZED, /* the target wrote to more than its allowance */
 };
 
 enum slot_state {
@@ -57,6 +62,10 @@ struct board {
 	/* If there are any, only those of them that are running are held, and none runs on. */
 	const pid_t *chosen;
 	size_t chosen_count;
+
+	struct injection injection;
+	uint64_t copy_lifetime_ns;
+	uint64_t allowance; /* in bytes, for the pages that the target copies on write; 0 for any */
 
 	enum tracer_outcome outcome;
 	pid_t refused_tid;

@@ -32,10 +32,14 @@ struct plumber_error *weigh_process(struct plumber_target *target)
 	const struct process *process = process_of(target);
 	struct residency *residency = &target->content.residency;
 	uint64_t *figures = residency->figures;
-	AUTO_FREE char *status = read_text(process->thread_dir, "status");
+	const struct copy *copy = process_copy(process);
+	AUTO_FREE char *status =
+		copy ? strdup(copy->status) : read_text(process->thread_dir, "status");
 
 	if (!status)
 		return process_gone(process);
+	for (size_t i = 0; copy && i < FIGURE_COUNT; i++)
+		figures[i] += copy->content.residency.figures[i];
 	/* A mapped database may dwarf all that is read, so the pause does not wait for its pages.
 	 */
 	vec_for_each(mapping, &target->mappings)

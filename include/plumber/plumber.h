@@ -61,6 +61,8 @@ enum plumber_scan_flag {
 	PLUMBER_SCAN_STRICT = 1 << 0,
 	/* Look for pointers at every byte offset. */
 	PLUMBER_SCAN_UNALIGNED = 1 << 1,
+	/* Have a live target make a frozen copy of itself and run on, where that is safe. */
+	PLUMBER_SCAN_FORK = 1 << 2,
 };
 
 /* Set `size` to the size of the struct. In every other field, zero selects the default. */

@@ -22,7 +22,7 @@ _plumber_value() {
 
 	case $option:$placeholder in
 	--color:*) _plumber_offer -W 'auto always never' ;;
-	--capture:*) _plumber_offer -W stop ;;
+	--capture:*) _plumber_offer -W 'stop fork' ;;
 	--roots:*)
 		local before=${cur%"${cur##*,}"}
 		cur=${cur##*,}

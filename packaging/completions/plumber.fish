@@ -11,7 +11,7 @@ function __plumber_value -a option placeholder token
         case '--color:*'
             printf '%s\n' auto always never
         case '--capture:*'
-            echo stop
+            printf '%s\n' stop fork
         case '--roots:*'
             set -l before (string replace -r '[^,]*$' '' -- "$token")
             printf '%s\n' "$before"{static,stack,register,tls,mapping,kernel}

@@ -36,6 +36,13 @@ def is_released(pid):
                for fields in thread_fields(pid))
 
 
+def is_held(pid):
+    try:
+        return states(pid) == {"t"}
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
 def await_sleep(pid):
     harness.wait_until(lambda: states(pid) == {"S"}, "every thread sleeps")
 

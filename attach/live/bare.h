@@ -1,0 +1,21 @@
+/* What the helper needs of /proc and of its socket, with no malloc, stdio or locks. */
+#pragma once
+
+#include "attach/base/basics.h"
+
+enum stat_field {
+	STAT_MINOR_FAULTS = 10,
+	STAT_THREADS = 20,
+};
+
+/* `tasks` is a directory of them. */
+int bare_open_task(int tasks, pid_t tid);
+/* The start of a task's file, with a NUL added. False if it is empty. */
+bool bare_read_of_task(int tasks, pid_t tid, const char *name, char *text, size_t size);
+/* Of /proc/PID/stat, which unlike status has a bounded length. 0 on failure. */
+uint64_t bare_stat_field(int dir, enum stat_field field);
+
+/* A turn at the board is one byte, with a descriptor unless that is -1. */
+void turn_give(int socket, int fd);
+/* False if the other side has ended instead. */
+bool turn_await(int socket, int *fd);

@@ -1,0 +1,216 @@
+#include "attach/live/fork/copy.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include "attach/base/clock.h"
+#include "attach/base/file.h"
+#include "attach/base/units.h"
+#include "attach/live/fork/hazards.h"
+#include "attach/live/fork/site.h"
+
+/* docs/fork.md has the method. */
+#define PAUSE_PER_GIB_FORKED (15 * MILLISECOND)
+#define PAUSE_PER_GIB_SAVED (300 * MILLISECOND)
+/* A copy must not outstay a plumber that has been stopped, nor fail one with a slow disk. */
+#define LEAST_LIFETIME (30 * SECOND)
+#define LIFETIME_PER_GIB (20 * SECOND)
+
+static uint64_t time_for(uint64_t bytes, uint64_t ns_per_gib)
+{
+	return bytes / MIB * (ns_per_gib / KIB);
+}
+
+static uint64_t frozen_bytes(const mapping_vec *mappings)
+{
+	uint64_t bytes = 0;
+
+	vec_for_each(mapping, mappings)
+		if (mapping_is_surveyed(mapping) && mapping_is_frozen_by_fork(mapping))
+			bytes += mapping->private_bytes;
+	return bytes;
+}
+
+static struct plumber_error *check_memory(struct process *process, uint64_t frozen)
+{
+	AUTO_FREE char *status = read_text(process->thread_dir, "status");
+	const uint64_t room =
+		min_u64(memory_free_in(host_memory()), memory_free_in(process->cgroup));
+
+	return hazards_of_memory(frozen, text_number(status, "VmPTE:", 10) * KIB, room,
+				 &process->copy->allowance);
+}
+
+static struct plumber_error *make_room_to_save(struct copy *copy, uint64_t bytes)
+{
+	if (bytes < copy->saved_bytes.capacity &&
+	    succeeded(reserve_commit(&copy->saved_bytes, bytes)))
+		return NULL;
+	return unsafe("--max-memory has no room for the %s of it that a fork would not freeze",
+		      size_text(bytes).text);
+}
+
+struct plumber_error *copy_plan(struct process *process, const struct hold_options *options)
+{
+	const struct fork_options *fork = options->fork;
+	const uint64_t frozen = frozen_bytes(&process->target.mappings);
+	const uint64_t rest = fork->workload.bytes - min_u64(frozen, fork->workload.bytes);
+	const uint64_t pause = fork->workload.fixed_pause_ns +
+			       time_for(frozen, PAUSE_PER_GIB_FORKED) +
+			       time_for(rest, PAUSE_PER_GIB_SAVED);
+	struct copy *copy = process->copy = malloc(sizeof(*copy));
+
+	if (!copy)
+		return error_no_memory();
+	*copy = (struct copy){ .lifetime_ns = LEAST_LIFETIME + time_for(frozen, LIFETIME_PER_GIB),
+			       .mem = -1,
+			       .pagemap = -1 };
+	if (pause > options->max_pause_ns)
+		return unsafe(
+			"a fork, and reading the %s that it would not freeze, would take about %s",
+			size_text(rest).text, duration_text(pause).text);
+	TRY(hazards_of_process(process));
+	TRY(check_memory(process, frozen));
+	TRY(site_find_code(&process->target, &copy->injection));
+
+	TRY(reserve_init(&copy->saved_bytes, fork->budget, 2 * rest + GIB));
+	/* Starting the helper would otherwise make every page fault once more, in the pause. */
+	madvise(copy->saved_bytes.base, copy->saved_bytes.capacity, MADV_DONTFORK);
+	TRY(make_room_to_save(copy, rest));
+	reserve_touch(&copy->saved_bytes, 1);
+	return NULL;
+}
+
+/* What cannot be read is left out, so that reading it later fails in the same way. */
+static struct plumber_error *save_run(struct process *process, struct range run)
+{
+	struct copy *copy = process->copy;
+
+	while (run.start < run.end && !target_overdue(&process->target)) {
+		const struct saved_run *last = copy->saved.count ? vec_last(&copy->saved) : NULL;
+		const size_t offset = last ? last->offset + range_size(last->range) : 0;
+		const size_t wanted = min_u64(range_size(run), 16 * MIB);
+
+		TRY(make_room_to_save(copy, offset + wanted));
+
+		const size_t got =
+			align_down(target_read(&process->target, run.start,
+					       (char *)copy->saved_bytes.base + offset, wanted),
+				   PAGE);
+		if (got)
+			TRY(vec_push(&copy->saved,
+				     (struct saved_run){ { run.start, run.start + got }, offset }));
+		run.start += got < wanted ? got + PAGE : got;
+	}
+	return NULL;
+}
+
+static struct plumber_error *save_what_a_fork_would_not(struct process *process)
+{
+	struct copy *copy = process->copy;
+
+	vec_for_each(mapping, &process->target.mappings) {
+		AUTO_VEC range_vec runs = { 0 };
+
+		if (!mapping_is_surveyed(mapping) || mapping_is_surveyed_in_copy(mapping))
+			continue;
+		TRY(survey_mapping(&process->target, mapping, &copy->content));
+		if (mapping_is_frozen_by_fork(mapping))
+			continue;
+		TRY(ranges_add_clipped(&runs, &copy->content.written, mapping->range));
+		vec_for_each(run, &runs)
+			TRY(save_run(process, *run));
+	}
+	copy->status = read_text(process->thread_dir, "status");
+	return copy->status ? NULL : process_gone(process);
+}
+
+static struct plumber_error *explain(const struct injection *injection)
+{
+	static const char *const causes[] = {
+		[INJECTION_IN_RSEQ] =
+			"no thread was in a system call, or surely outside an rseq section",
+		[INJECTION_DISPATCHED] = "it handles its own system calls",
+		[INJECTION_ODD_REGISTERS] = "a signal frame could not restore its registers",
+		[INJECTION_UNWRITABLE] = "its stack cannot be written to",
+		[INJECTION_SUBREAPER] = "it is a subreaper, so it would get the copy as a child",
+		[INJECTION_CALL_FAILED] = NULL,
+	};
+
+	if (causes[injection->outcome])
+		return unsafe("%s", causes[injection->outcome]);
+	return unsafe("it failed to fork (%s)", strerror(injection->error));
+}
+
+/* The program may have asked for a mapping to be left out since it was last measured. */
+static struct plumber_error *open_copy(struct process *process)
+{
+	struct copy *copy = process->copy;
+	AUTO_CLOSE const int dir = task_open(copy->injection.copy);
+	CLEANUP(mappings_free) mapping_vec mappings = { 0 };
+
+	copy->pagemap = openat(dir, "pagemap", O_RDONLY | O_CLOEXEC);
+	if (copy->mem < 0 || copy->pagemap < 0 ||
+	    !succeeded(maps_read(process, dir, true, &mappings)))
+		return error_new(ERROR_HOLD_LOST,
+				 "cannot read the copy of process %d, which runs on unharmed; "
+				 "scan again, or use --capture stop",
+				 process->target.pid);
+	vec_for_each(mapping, &mappings)
+		if (mapping_is_frozen_by_fork(mapping))
+			TRY(ranges_add(&copy->faithful, mapping->range));
+	return NULL;
+}
+
+struct plumber_error *copy_take(struct process *process)
+{
+	struct copy *copy = process->copy;
+
+	TRY(site_choose_thread(process, &copy->injection));
+	TRY(save_what_a_fork_would_not(process));
+	TRY(hold_fork(process));
+	return copy->taken ? open_copy(process) : explain(&copy->injection);
+}
+
+void copy_forget(struct process *process)
+{
+	struct copy *copy = TAKE(process->copy);
+
+	if (!copy)
+		return;
+	closep(&copy->mem);
+	closep(&copy->pagemap);
+	vec_free(&copy->faithful);
+	content_free(&copy->content);
+	free(copy->status);
+	vec_free(&copy->saved);
+	reserve_free(&copy->saved_bytes);
+	free(copy);
+}
+
+size_t copy_read_saved(const struct copy *copy, uint64_t address, void *buffer, size_t size)
+{
+	size_t done = 0;
+
+	while (done < size) {
+		const uint64_t at = address + done;
+		const size_t upto = vec_count_upto(&copy->saved, at);
+		const struct saved_run *run = upto ? &copy->saved.items[upto - 1] : NULL;
+		size_t part = min_u64(size - done, PAGE - at % PAGE);
+
+		if (run && range_has(run->range, at)) {
+			part = min_u64(size - done, run->range.end - at);
+			memcpy((char *)buffer + done,
+			       (const char *)copy->saved_bytes.base + run->offset +
+				       (at - run->range.start),
+			       part);
+		} else if (ranges_have(&copy->content.written, at) ||
+			   ranges_have(&copy->content.omitted, at)) {
+			break;
+		} else {
+			memset((char *)buffer + done, 0, part);
+		}
+		done += part;
+	}
+	return done;
+}
