@@ -89,7 +89,8 @@ struct plumber_error *reserve_init(struct reserve *reserve, struct budget *budge
 	return NULL;
 }
 
-struct plumber_error *reserve_commit(struct reserve *reserve, size_t size)
+/* `size` is a multiple of SMALL_STEP. */
+static struct plumber_error *commit_exactly(struct reserve *reserve, size_t size)
 {
 	struct budget *budget = reserve->budget;
 
@@ -98,8 +99,7 @@ struct plumber_error *reserve_commit(struct reserve *reserve, size_t size)
 	assert(size <= reserve->capacity);
 
 	char *start = (char *)reserve->base + reserve->committed;
-	const size_t more =
-		align_up(size, size < HUGE_PAGE ? SMALL_STEP : HUGE_PAGE) - reserve->committed;
+	const size_t more = size - reserve->committed;
 	TRY(budget_charge(budget, more));
 
 	const size_t fresh = more - take_stock(budget, start, more);
@@ -111,10 +111,19 @@ struct plumber_error *reserve_commit(struct reserve *reserve, size_t size)
 	return NULL;
 }
 
+struct plumber_error *reserve_commit(struct reserve *reserve, size_t size)
+{
+	if (size <= reserve->committed)
+		return NULL;
+	return commit_exactly(reserve, align_up(size, size < HUGE_PAGE ? SMALL_STEP : HUGE_PAGE));
+}
+
+/* It will not grow, so what does not fill a huge page gets small ones. */
 struct plumber_error *reserve_whole(struct reserve *reserve, struct budget *budget, size_t size)
 {
 	TRY(reserve_init(reserve, budget, size));
-	return reserve_commit(reserve, size);
+	TRY(commit_exactly(reserve, align_down(size, HUGE_PAGE)));
+	return commit_exactly(reserve, align_up(size, SMALL_STEP));
 }
 
 void reserve_touch(const struct reserve *reserve, unsigned workers)
