@@ -220,6 +220,21 @@ void cells_list_starts(const struct cells *cells, uint32_t first, uint32_t count
 	}
 }
 
+void cells_take_batch(const struct cell *first, uint32_t end, struct cell_batch *batch)
+{
+	const struct region *region = first->region;
+
+	batch->region = region;
+	batch->first = first->number;
+	batch->end = (uint32_t)min_u64(min_u64(end, region->last_cell), first->number + CELL_BATCH);
+
+	const bool ends_region = batch->end == region->last_cell;
+	const size_t count = batch->end - batch->first;
+	list_starts(region, first->start, count + !ends_region, batch->starts);
+	if (ends_region)
+		batch->starts[count] = region->range.end;
+}
+
 uint32_t cells_before(const struct cells *cells, uint64_t address)
 {
 	const struct region *region = address ? cells_region_from(cells, address - 1) : NULL;

@@ -16,6 +16,7 @@
 #define NO_ARENA UINT32_MAX
 /* How many entries past those asked for cells_list_starts() may scribble on. */
 #define STARTS_OVERRUN 64
+#define CELL_BATCH 128
 
 enum cell_kind {
 	CELL_USED,
@@ -72,6 +73,13 @@ struct cell {
 	const struct region *region;
 	uint32_t number;
 	uint64_t start;
+};
+
+/* Neighbours in one region, for going through many cells without looking for each one's end. */
+struct cell_batch {
+	const struct region *region;
+	uint32_t first, end;
+	uint64_t starts[CELL_BATCH + 1 + STARTS_OVERRUN];
 };
 
 /* What a block's size says of the request for it. */
@@ -157,6 +165,8 @@ struct cell cells_get(const struct cells *cells, uint32_t number);
 void cells_seek(const struct cells *cells, struct cell *cell, uint32_t number);
 /* The starts of `count` cells in a row. This is quicker than stepping through them. */
 void cells_list_starts(const struct cells *cells, uint32_t first, uint32_t count, uint64_t *starts);
+/* Takes some cells from `first` on, short of number `end` and of the region's last. */
+void cells_take_batch(const struct cell *first, uint32_t end, struct cell_batch *batch);
 /* How many cells start below `address`. */
 uint32_t cells_before(const struct cells *cells, uint64_t address);
 
@@ -188,6 +198,20 @@ static inline uint64_t cell_overhead(const struct cell *cell)
 static inline uint64_t cell_size(const struct cell *cell)
 {
 	return cell_end(cell) - cell->start - cell_overhead(cell);
+}
+
+/* `number` may be the batch's `end`. */
+static inline struct cell batch_cell(const struct cell_batch *batch, uint32_t number)
+{
+	return (struct cell){ batch->region, number, batch->starts[number - batch->first] };
+}
+
+/* As cell_size(). */
+static inline uint64_t batch_cell_size(const struct cell_batch *batch, uint32_t number)
+{
+	const struct cell cell = batch_cell(batch, number);
+
+	return batch_cell(batch, number + 1).start - cell.start - cell_overhead(&cell);
 }
 
 struct capacity region_capacity(const struct region *region, uint64_t usable);

@@ -3,36 +3,34 @@
 #include "attach/base/workers.h"
 
 #define CELLS_PER_TASK 65536
-#define TALLY_BATCH 1024
+/* Wanted blocks that are further apart than this are not worth a batch. */
+#define DENSE_GAP 8
 
 /* False if the cell is no block. */
 static bool verdict_state(unsigned verdict, enum plumber_state *state)
 {
-	switch (verdict) {
-	case CELL_FREE:
-		*state = PLUMBER_FREE;
-		return true;
-	case VERDICT_LEAKED:
-		*state = PLUMBER_LEAKED;
-		return true;
-	case VERDICT_MAYBE:
-	case VERDICT_MAYBE_STALE:
-		*state = PLUMBER_MAYBE_LEAKED;
-		return true;
-	case VERDICT_REACHED:
-		*state = PLUMBER_REACHED;
-		return true;
-	default:
-		return false;
-	}
+	static const struct {
+		bool is_block;
+		enum plumber_state state;
+	} meanings[VERDICT_COUNT] = {
+		[CELL_FREE] = { true, PLUMBER_FREE },
+		[VERDICT_LEAKED] = { true, PLUMBER_LEAKED },
+		[VERDICT_MAYBE] = { true, PLUMBER_MAYBE_LEAKED },
+		[VERDICT_MAYBE_STALE] = { true, PLUMBER_MAYBE_LEAKED },
+		[VERDICT_REACHED] = { true, PLUMBER_REACHED },
+	};
+
+	*state = meanings[verdict].state;
+	return meanings[verdict].is_block;
 }
 
-static bool describe(const struct cells *cells, const struct cell *cell, struct block *block)
+static inline bool describe(const struct cells *cells, const struct cell *cell, uint64_t size,
+			    struct block *block)
 {
 	const uint8_t verdict = cells->kinds[cell->number];
 
 	*block = (struct block){ .address = cell->start,
-				 .size = cell_size(cell),
+				 .size = size,
 				 .cell = cell->number,
 				 .stale_link = verdict == VERDICT_MAYBE_STALE };
 	return verdict_state(verdict, &block->state);
@@ -59,9 +57,15 @@ bool blocks_next(struct block_cursor *cursor, struct block *block)
 	if (number >= cursor->end)
 		return false;
 
-	cells_seek(cells, &cursor->last, number);
+	if (number >= cursor->batch.end) {
+		const bool dense = cursor->last.region && number - cursor->last.number <= DENSE_GAP;
+
+		cells_seek(cells, &cursor->last, number);
+		cells_take_batch(&cursor->last, dense ? cursor->end : number + 1, &cursor->batch);
+	}
+	cursor->last = batch_cell(&cursor->batch, number);
 	cursor->next = number + 1;
-	return describe(cells, &cursor->last, block);
+	return describe(cells, &cursor->last, batch_cell_size(&cursor->batch, number), block);
 }
 
 bool blocks_find(const struct plumber_scan *scan, uint64_t address, struct block *block)
@@ -69,7 +73,7 @@ bool blocks_find(const struct plumber_scan *scan, uint64_t address, struct block
 	struct cell cell;
 
 	return cells_find(&scan->heap.cells, address, &cell) &&
-	       describe(&scan->heap.cells, &cell, block) &&
+	       describe(&scan->heap.cells, &cell, cell_size(&cell), block) &&
 	       address - block->address < max_u64(block->size, 1);
 }
 
@@ -78,39 +82,23 @@ struct tally {
 	_Atomic uint64_t blocks[VERDICT_COUNT], bytes[VERDICT_COUNT];
 };
 
-/* The cells from `first` up to `end` are of one region, and do not include its last. */
-static void tally_batch(const struct cells *cells, const struct region *region, uint32_t first,
-			uint32_t end, struct plumber_total *totals)
-{
-	uint64_t starts[TALLY_BATCH + 1 + STARTS_OVERRUN];
-
-	cells_list_starts(cells, first, end - first + 1, starts);
-	for (uint32_t number = first; number < end; number++) {
-		const struct cell cell = { region, number, starts[number - first] };
-		struct plumber_total *total = &totals[cells->kinds[number]];
-
-		total->blocks++;
-		total->bytes += starts[number - first + 1] - cell.start - cell_overhead(&cell);
-	}
-}
-
 static void tally_cells(void *context, size_t task, unsigned worker)
 {
 	struct tally *tally = context;
 	const struct cells *cells = tally->cells;
-	const uint64_t end = min_u64((task + 1) * CELLS_PER_TASK, cells->count);
-	uint32_t next = (uint32_t)(task * CELLS_PER_TASK);
+	/* The very last cell only ends its region. */
+	const uint32_t end = (uint32_t)min_u64((task + 1) * CELLS_PER_TASK, cells->count - 1);
 	struct plumber_total totals[VERDICT_COUNT] = { 0 };
+	struct cell_batch batch;
 
-	for (const struct region *region = cells_get(cells, next).region; next < end;) {
-		const uint32_t first = next;
-
-		next = (uint32_t)min_u64(min_u64(first + TALLY_BATCH, region->last_cell), end);
-		tally_batch(cells, region, first, next, totals);
-		if (next == region->last_cell) {
-			region++;
-			next++;
-		}
+	for (struct cell cell = cells_get(cells, (uint32_t)(task * CELLS_PER_TASK));
+	     cell.number < end; cell = batch_cell(&batch, batch.end)) {
+		if (cell.number == cell.region->last_cell)
+			cell_advance(&cell);
+		cells_take_batch(&cell, end, &batch);
+		for (uint32_t number = batch.first; number < batch.end; number++)
+			total_add(&totals[cells->kinds[number]],
+				  (struct plumber_total){ 1, batch_cell_size(&batch, number) });
 	}
 	for (size_t verdict = 0; verdict < VERDICT_COUNT; verdict++) {
 		tally->blocks[verdict] += totals[verdict].blocks;

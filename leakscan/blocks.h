@@ -20,6 +20,7 @@ struct block_cursor {
 	uint32_t verdicts;  /* a bit for each that is wanted */
 	uint32_t next, end; /* cell numbers */
 	struct cell last;
+	struct cell_batch batch;
 };
 
 /* Goes through the blocks in a mask of states, in address order. */

@@ -34,32 +34,40 @@ static struct plumber_total count_cached(const struct cells *cells, const u64_ve
 	return total;
 }
 
+static void count_batch(const struct cells *cells, const struct cell_batch *batch,
+			struct usage *usage, struct allocator_view *view)
+{
+	for (uint32_t number = batch->first; number < batch->end; number++) {
+		const uint8_t kind = cells->kinds[number];
+
+		if (kind == CELL_SPARE || kind == CELL_FOREIGN) {
+			*(kind == CELL_SPARE ? &usage->spare : &usage->foreign) +=
+				batch_cell(batch, number + 1).start -
+				batch_cell(batch, number).start;
+		} else if (kind != CELL_INTERNAL) {
+			const struct plumber_total block = {
+				.blocks = 1, .bytes = batch_cell_size(batch, number)
+			};
+			struct size_band *band = &view->bands[band_of(block.bytes)];
+
+			total_add(kind == CELL_FREE ? &usage->free : &usage->in_use, block);
+			total_add(kind == CELL_FREE ? &band->free : &band->in_use, block);
+		}
+	}
+}
+
 /* `size` is of all the memory that the region stands for. */
 static struct usage count_region(const struct cells *cells, const struct region *region,
 				 uint64_t size, struct allocator_view *view)
 {
 	struct usage usage = { .size = size,
 			       .cached = count_cached(cells, &view->facts.cached, region->range) };
+	struct cell_batch batch;
 
 	for (struct cell cell = { region, region->first_cell, region->range.start };
-	     cell.number < region->last_cell;) {
-		const uint8_t kind = cells->kinds[cell.number];
-		const uint64_t start = cell.start, overhead = cell_overhead(&cell);
-
-		cell_advance(&cell);
-		if (kind == CELL_SPARE) {
-			usage.spare += cell.start - start;
-		} else if (kind == CELL_FOREIGN) {
-			usage.foreign += cell.start - start;
-		} else if (kind != CELL_INTERNAL) {
-			const struct plumber_total block = {
-				.blocks = 1, .bytes = cell.start - start - overhead
-			};
-			struct size_band *band = &view->bands[band_of(block.bytes)];
-
-			total_add(kind == CELL_FREE ? &usage.free : &usage.in_use, block);
-			total_add(kind == CELL_FREE ? &band->free : &band->in_use, block);
-		}
+	     cell.number < region->last_cell; cell = batch_cell(&batch, batch.end)) {
+		cells_take_batch(&cell, region->last_cell, &batch);
+		count_batch(cells, &batch, &usage, view);
 	}
 	usage.overhead = size - usage.in_use.bytes - usage.free.bytes - usage.spare - usage.foreign;
 	return usage;

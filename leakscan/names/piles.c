@@ -50,9 +50,10 @@ static struct plumber_error *find_pile(struct yard *yard, uint64_t key, uint64_t
 	return NULL;
 }
 
-static uint64_t key_of(const struct plumber_scan *scan, const struct cell *cell, size_t *hint)
+static uint64_t key_of(const struct plumber_scan *scan, const struct cell *cell, uint64_t size,
+		       size_t *hint)
 {
-	const struct shape shape = shape_of(scan, cell, hint);
+	const struct shape shape = shape_of_sized(scan, cell, size, hint);
 	const char *name = scan->typing ? typing_name(scan->typing, cell->number) : NULL;
 
 	return shape_id(&shape) + mix_u64(shape.first) + (uintptr_t)name;
@@ -64,15 +65,23 @@ static struct plumber_error *pile_up(const struct plumber_scan *scan, struct blo
 {
 	struct block blocks[BATCH];
 	uint64_t keys[BATCH];
+	uint32_t positions[BATCH];
 	size_t hint = 0, count;
 
 	do {
 		for (count = 0; count < BATCH && blocks_next(&cursor, &blocks[count]); count++)
-			keys[count] = key_of(scan, &cursor.last, &hint);
+			keys[count] = key_of(scan, &cursor.last, blocks[count].size, &hint);
+		for (size_t i = 0; i < count; i++)
+			positions[i] = map_get(&yard->positions, keys[i]);
 		for (size_t i = 0; i < count; i++) {
 			struct pile *pile;
 
-			TRY(find_pile(yard, keys[i], blocks[i].address, &pile));
+			/* A worker meets blocks in address order, so a pile has its lowest example.
+			 */
+			if (likely(positions[i] < yard->piles.count))
+				pile = &yard->piles.items[positions[i]];
+			else
+				TRY(find_pile(yard, keys[i], blocks[i].address, &pile));
 			total_add(&pile->by_state[blocks[i].state],
 				  (struct plumber_total){ 1, blocks[i].size });
 		}

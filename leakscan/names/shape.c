@@ -2,8 +2,10 @@
 
 #include "attach/base/map.h"
 
+#define FEW_LINKS 4
+
 /* A bit for each of a cell's first words that the sieve kept. */
-static uint64_t kept_words(const struct graph *graph, struct range words, size_t *hint)
+static inline uint64_t kept_words(const struct graph *graph, struct range words, size_t *hint)
 {
 	const struct span *spans = graph->spans.items;
 	uint64_t mask = 0;
@@ -19,9 +21,9 @@ static uint64_t kept_words(const struct graph *graph, struct range words, size_t
 		if (!count)
 			continue;
 
-		uint64_t bits = kept[bit / 64] >> bit % 64;
-		if (bit % 64 + count > 64)
-			bits |= kept[bit / 64 + 1] << (64 - bit % 64);
+		/* If the two words are one, what the second adds is masked off. */
+		const uint64_t bits = kept[bit / 64] >> bit % 64 | kept[(bit + count - 1) / 64]
+									   << 1 << (63 - bit % 64);
 		mask |= (bits & (UINT64_MAX >> (64 - count))) << (part.start - words.start) / WORD;
 	}
 	return mask;
@@ -52,11 +54,28 @@ static void note_pointer(const struct plumber_scan *scan, const struct link *lin
 		shape->first = link_bits(*link);
 }
 
-struct shape shape_of(const struct plumber_scan *scan, const struct cell *cell, size_t *hint)
+/* Whether there are only a few, and all plainly the program's. It takes no branch on how many. */
+static bool are_few_and_plain(struct links links)
+{
+	const size_t last = (size_t)(links.end - links.first) - 1;
+	bool plain = last < FEW_LINKS;
+
+#pragma GCC unroll 4
+	for (size_t i = 0; i < FEW_LINKS; i++) {
+		const struct link link = links.first[min_u64(i, last)];
+
+		plain &= link_is_to_cell(link);
+		plain &= link_kind(link) < LINK_TAGGED;
+	}
+	return plain;
+}
+
+struct shape shape_of_sized(const struct plumber_scan *scan, const struct cell *cell, uint64_t size,
+			    size_t *hint)
 {
 	const struct graph *graph = &scan->graph;
 	const struct links links = links_of_cell(graph, cell->number);
-	struct shape shape = { .size = cell_size(cell) };
+	struct shape shape = { .size = size };
 	const struct range words = { cell->start,
 				     cell->start + min_u64(shape.size, LAYOUT_WORDS * WORD) };
 	const struct link *link = links.first;
@@ -66,6 +85,8 @@ struct shape shape_of(const struct plumber_scan *scan, const struct cell *cell, 
 		     link < links.end && (at = graph_link_address(graph, link)) < words.end; link++)
 			if (at % WORD == 0)
 				note_pointer(scan, link, (at - words.start) / WORD, &shape);
+	} else if (link < links.end && are_few_and_plain(links)) {
+		shape.layout = kept_words(graph, words, hint);
 	} else if (link < links.end) {
 		for (uint64_t bits = kept_words(graph, words, hint); bits; bits &= bits - 1)
 			note_pointer(scan, link++, lowest_bit(bits), &shape);

@@ -20,11 +20,19 @@ struct shape {
  */
 static inline bool shape_is_buffer(const struct shape *shape)
 {
-	return shape->layout < bit_mask(BUFFER_HEADER_WORDS) && shape->size > EXACT_SIZE_LIMIT;
+	return shape->size > EXACT_SIZE_LIMIT && shape->layout < bit_mask(BUFFER_HEADER_WORDS);
 }
 
 /* `hint` makes blocks that come in address order faster. Start it at 0. */
-struct shape shape_of(const struct plumber_scan *scan, const struct cell *cell, size_t *hint);
+struct shape shape_of_sized(const struct plumber_scan *scan, const struct cell *cell, uint64_t size,
+			    size_t *hint);
+
+static inline struct shape shape_of(const struct plumber_scan *scan, const struct cell *cell,
+				    size_t *hint)
+{
+	return shape_of_sized(scan, cell, cell_size(cell), hint);
+}
+
 /* Made of nothing that changes between runs or hosts. Users store it, so it must never change. */
 uint64_t shape_id(const struct shape *shape);
 /* Whether two could be one struct, with some of its pointers null in one of them. */
