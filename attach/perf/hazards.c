@@ -3,6 +3,7 @@
 #include <gelf.h>
 
 #include "attach/base/file.h"
+#include "attach/calls.h"
 #include "attach/perf/kernel.h"
 
 struct defences defences_parse(const char *status)
@@ -64,19 +65,6 @@ struct plumber_error *hazards_of_instruction(const uint8_t *code, struct defence
 	return NULL;
 }
 
-bool ends_with_call(const uint8_t *before)
-{
-	const uint8_t *end = before + INSTRUCTION_BYTES;
-
-	for (int length = 2; length <= 7; length++) {
-		const uint8_t *call = end - length;
-
-		if (length == 5 ? call[0] == 0xe8 : call[0] == 0xff && (call[1] & 0x38) == 0x10)
-			return true;
-	}
-	return false;
-}
-
 /* Go moves its stacks, and dies of a return address that it does not know. */
 static bool has_go_code(int file)
 {
@@ -106,7 +94,7 @@ struct plumber_error *hazards_check(const struct perf_source *source, int file, 
 	if (source->follows_call &&
 	    (offset < sizeof(code) ||
 	     read_at(file, code, sizeof(code), offset - sizeof(code)) != sizeof(code) ||
-	     !ends_with_call(code)))
+	     !ends_with_call(code + sizeof(code))))
 		return error_new(ERROR_UNSAFE_PROBE, "a probe might sit within an instruction, "
 						     "since the code has changed; try again");
 	read_at(file, code, sizeof(code), offset);

@@ -17,8 +17,6 @@ struct plumber_error *hazards_of_return(struct defences defences, uint32_t kerne
 /* `code` is the instruction to be probed, padded to INSTRUCTION_BYTES. */
 struct plumber_error *hazards_of_instruction(const uint8_t *code, struct defences defences);
 #define INSTRUCTION_BYTES 16
-/* `before` is that many bytes. Whether they may end with a call. */
-bool ends_with_call(const uint8_t *before);
 
 /* All that can be known before a probe is placed. `file` is the module's. */
 struct plumber_error *hazards_check(const struct perf_source *source, int file, uint64_t offset,

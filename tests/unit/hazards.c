@@ -1,5 +1,6 @@
 #include "attach/perf/hazards.h"
 
+#include "attach/calls.h"
 #include "attach/perf/kernel.h"
 #include "tests/unit/unit.h"
 
@@ -63,7 +64,7 @@ static bool follows_call(const char *instruction)
 
 	for (size_t i = 0; i < length; i++)
 		before[sizeof(before) - length + i] = (uint8_t)instruction[i];
-	return ends_with_call(before);
+	return ends_with_call(before + sizeof(before));
 }
 
 START_TEST(a_return_address_follows_a_call)
