@@ -104,6 +104,25 @@ START_TEST(a_target_has_its_own_limit_unless_it_is_out_of_sight)
 }
 END_TEST
 
-UNIT_SUITE(headroom, without_a_limit_the_host_decides, the_tightest_ancestor_decides,
-	   a_container_sees_only_the_top_of_version_1,
+START_TEST(the_fullest_ancestor_limits_the_tasks)
+{
+	char path[] = "/tmp/plumber-headroom-XXXXXX";
+
+	ck_assert_ptr_nonnull(mkdtemp(path));
+	AUTO_CLOSE const int root = open(path, O_PATH);
+	create(root, &(struct file){ "sys/fs/cgroup/slice/pids.max", "100" });
+	create(root, &(struct file){ "sys/fs/cgroup/slice/pids.current", "97" });
+	create(root, &(struct file){ "sys/fs/cgroup/slice/shop/pids.max", "max" });
+	create(root, &(struct file){ "sys/fs/cgroup/pids/old/pids.max", "7" });
+
+	const uint64_t unified = cgroup_spare_tasks_under(root, "0::/slice/shop\n");
+	const uint64_t old = cgroup_spare_tasks_under(root, "3:pids:/old\n0::/\n");
+	nftw(path, remove_entry, 8, FTW_DEPTH);
+	ck_assert_uint_eq(unified, 3);
+	ck_assert_uint_eq(old, 7);
+}
+END_TEST
+
+UNIT_SUITE(headroom, the_fullest_ancestor_limits_the_tasks, without_a_limit_the_host_decides,
+	   the_tightest_ancestor_decides, a_container_sees_only_the_top_of_version_1,
 	   a_target_has_its_own_limit_unless_it_is_out_of_sight)
