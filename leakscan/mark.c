@@ -19,6 +19,12 @@
 #define CELLS_PER_TASK 65536
 #define BATCH 256
 #define LINKS_AT_ONCE 4
+/* How far down the queue links are fetched. With fewer cells in it, each waits for memory. */
+#define LOOKAHEAD 8
+#define NEARBY_CELLS 1024
+/* Shortcuts are worth finding after this many such waits, and one more for every so many cells. */
+#define PATIENCE 4096
+#define CELLS_PER_WAIT 64
 
 static inline uint8_t verdict_of(const uint8_t *verdicts, uint32_t cell)
 {
@@ -38,6 +44,7 @@ struct plumber_error *marker_init(struct marker *marker, struct plumber_scan *sc
 
 	*marker = (struct marker){ .graph = &scan->graph,
 				   .verdicts = scan->heap.cells.kinds,
+				   .budget = &scan->budget,
 				   .workers = scan->options.public.jobs,
 				   .follow_foreign =
 					   scan->options.public.roots & PLUMBER_ROOT_MAPPING,
@@ -56,6 +63,7 @@ void marker_free(struct marker *marker)
 {
 	reserve_free(&marker->hesitant_memory);
 	reserve_free(&marker->queue_memory);
+	reserve_free(&marker->shortcuts_memory);
 }
 
 static inline bool follows(const struct marker *marker, struct link link)
@@ -185,45 +193,104 @@ static uint64_t sweep(struct marker *marker)
 	return marker->newly_pending;
 }
 
-/* Marks all that `first` leads to. False if the queue filled up, and cells were left pending. */
-static bool spread_from(struct marker *marker, uint32_t first)
+/* The pending cells that are next. Its ends wrap around. */
+struct queue {
+	uint32_t *cells;
+	uint32_t head, tail, size;
+};
+
+static inline uint32_t *queue_at(const struct queue *queue, uint32_t position)
+{
+	return &queue->cells[position & (queue->size - 1)];
+}
+
+/* False if there was no room for it. */
+static inline bool reach(const struct marker *marker, struct queue *queue, uint32_t cell)
+{
+	if (!is_unmarked(marker->verdicts[cell]))
+		return true;
+	if (queue->tail - queue->head == queue->size)
+		return false;
+	marker->verdicts[cell] = VERDICT_PENDING;
+	*queue_at(queue, queue->tail++) = cell;
+	graph_prefetch_cell(marker->graph, cell);
+	return true;
+}
+
+static inline void take_shortcuts(const struct marker *marker, struct queue *queue, uint32_t anchor)
+{
+	for (size_t i = 0; i < SHORTCUTS_PER_ANCHOR; i++)
+		reach(marker, queue, marker->shortcuts[anchor / ANCHOR_SPACING].to[i]);
+}
+
+/* Fetches the links of a cell far down the queue, and where the first of a nearer one lead. */
+PREFETCHES static inline void fetch_ahead(const struct marker *marker, const struct queue *queue)
+{
+	const uint32_t length = queue->tail - queue->head;
+
+	if (length > 2 * LOOKAHEAD)
+		__builtin_prefetch(
+			links_of_cell(marker->graph, *queue_at(queue, queue->head + 2 * LOOKAHEAD))
+				.first);
+	if (length <= LOOKAHEAD)
+		return;
+
+	const struct links links =
+		links_of_cell(marker->graph, *queue_at(queue, queue->head + LOOKAHEAD));
+	for (const struct link *link = links.first; link < links.end && link < links.first + 2;
+	     link++)
+		if (link_is_to_cell(*link))
+			__builtin_prefetch(&marker->verdicts[link_cell(*link)]);
+}
+
+/* Shortcuts only save time, so a budget with no room for them is no failure. */
+static void note_wait(struct marker *marker)
+{
+	if (++marker->waits == PATIENCE + marker->graph->cells->count / CELLS_PER_WAIT &&
+	    succeeded(shortcuts_find(marker, &marker->shortcuts_memory)))
+		marker->shortcuts = marker->shortcuts_memory.base;
+}
+
+/* Marks all that the queue leads to. False if it filled up, and cells were left pending. */
+static bool drain(struct marker *marker, struct queue queue)
 {
 	const struct graph *graph = marker->graph;
-	const uint32_t wrap = marker->queue_size - 1;
-	uint32_t head = 0, tail = 0;
 
-	marker->queue[tail++] = first;
-	while (head != tail) {
-		const uint32_t cell = marker->queue[head++ & wrap];
+	for (uint32_t cell, previous = 0; queue.head != queue.tail; previous = cell) {
+		cell = *queue_at(&queue, queue.head++);
+
 		const struct links links = links_of_cell(graph, cell);
+		fetch_ahead(marker, &queue);
+		if (queue.tail - queue.head < LOOKAHEAD &&
+		    cell - previous + NEARBY_CELLS > 2 * NEARBY_CELLS)
+			note_wait(marker);
 
-		if (tail - head > 8)
-			__builtin_prefetch(
-				links_of_cell(graph, marker->queue[(head + 8) & wrap]).first);
+		if (marker->shortcuts && is_anchor(cell))
+			take_shortcuts(marker, &queue, cell);
 		for (const struct link *link = links.first; link < links.end; link++) {
-			if (!follows(marker, *link)) {
+			if (!follows(marker, *link))
 				hesitate_if_doubtful(marker, cell, *link);
-			} else if (is_unmarked(marker->verdicts[link_cell(*link)])) {
-				if (tail - head == marker->queue_size)
-					return false;
-				marker->verdicts[link_cell(*link)] = VERDICT_PENDING;
-				marker->queue[tail++ & wrap] = link_cell(*link);
-				graph_prefetch_cell(graph, link_cell(*link));
-			}
+			else if (!reach(marker, &queue, link_cell(*link)))
+				return false;
 		}
 		marker->verdicts[cell] = (uint8_t)marker->verdict;
 	}
 	return true;
 }
 
+/* Starts from a batch of cells at a time, so that the misses of separate lists overlap. */
 static bool spread_by_queue(struct marker *marker)
 {
-	const uint8_t *end = marker->verdicts + marker->graph->cells->count;
+	const uint8_t *at = marker->verdicts, *end = at + marker->graph->cells->count;
 
-	for (const uint8_t *at = marker->verdicts;
-	     (at = memchr(at, VERDICT_PENDING, (size_t)(end - at)));)
-		if (!spread_from(marker, (uint32_t)(at - marker->verdicts)))
+	while (at) {
+		struct queue queue = { .cells = marker->queue, .size = marker->queue_size };
+
+		while (queue.tail < BATCH && (at = memchr(at, VERDICT_PENDING, (size_t)(end - at))))
+			queue.cells[queue.tail++] = (uint32_t)(at++ - marker->verdicts);
+		if (!drain(marker, queue))
 			return false;
+	}
 	return true;
 }
 
@@ -263,10 +330,14 @@ void mark_pass(struct marker *marker, enum link_kind most_doubtful, enum verdict
 {
 	marker->most_doubtful = most_doubtful;
 	marker->verdict = verdict;
+	marker->waits = 0;
 	marker->newly_pending = 0;
 	marker_visit_frontier(marker, seed, marker);
 
 	bool many = marker->newly_pending > marker->queue_size;
 	while (many || !spread_by_queue(marker))
 		many = sweep(marker) > marker->queue_size;
+
+	reserve_free(&marker->shortcuts_memory);
+	marker->shortcuts = NULL;
 }

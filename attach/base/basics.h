@@ -23,6 +23,8 @@
 #define PRINTF_LIKE(format_arg) __attribute__((format(printf, format_arg, (format_arg) + 1)))
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
+/* GCC takes a function that only prefetches for one with no effect, and drops its calls. */
+#define PREFETCHES __attribute__((always_inline))
 
 #define CLEANUP(function) __attribute__((cleanup(function)))
 #define AUTO_FREE CLEANUP(freep)

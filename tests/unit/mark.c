@@ -139,4 +139,104 @@ START_TEST(a_list_of_millions_overflows_nothing)
 }
 END_TEST
 
-UNIT_SUITE(mark, verdicts_agree_with_a_naive_fixpoint, a_list_of_millions_overflows_nothing)
+/* What a node of a list has besides the link to the next. */
+enum {
+	BACK_LINKS = 1,
+	PAYLOADS = 2,
+	STRAY_LINKS = 4,
+	ALL_EXTRAS = 7
+};
+
+/*
+ * One list in random order, through half of the cells. Its first quarter is reached, the second
+ * is behind a doubtful link, and the rest behind a free cell. No shortcut may cross either.
+ */
+static void build_list(struct fixture *fixture, uint64_t seed, unsigned extras)
+{
+	const uint32_t count = fixture->scan.heap.cells.count, length = count / 2;
+	AUTO_FREE uint32_t *cells = calloc(count, sizeof(*cells));
+	AUTO_FREE uint32_t *places = calloc(count, sizeof(*places));
+
+	for (uint32_t cell = 1; cell < count; cell++) {
+		const uint64_t place = 1 + random_below(&seed, cell);
+
+		cells[cell] = cells[place];
+		cells[place] = cell;
+	}
+	for (uint32_t place = 0; place < count; place++)
+		places[cells[place]] = place;
+	for (uint32_t cell = 0; cell < count; cell++) {
+		const uint32_t place = places[cell];
+
+		if (place >= length)
+			continue;
+		if (extras & PAYLOADS)
+			add_link(fixture, cell, cells[length + place], LINK_START);
+		if (extras & BACK_LINKS && place)
+			add_link(fixture, cell, cells[place - 1], LINK_START);
+		if (extras & STRAY_LINKS && !random_below(&seed, 16))
+			add_link(fixture, cell, cells[place - random_below(&seed, place % 8 + 1)],
+				 LINK_START);
+		add_link(fixture, cell, cells[place + 1],
+			 place == length / 4 ? LINK_INTERIOR : LINK_START);
+	}
+	fixture->scan.heap.cells.kinds[cells[length / 2]] = CELL_FREE;
+}
+
+/* The fixpoint would take a round for each link of a list. */
+static void search_naively(const struct graph *graph, uint8_t *verdicts,
+			   enum link_kind most_doubtful, enum verdict verdict)
+{
+	AUTO_FREE uint32_t *stack = calloc(graph->cells->count, sizeof(*stack));
+	size_t depth = 0;
+
+	for (uint32_t cell = 0; cell < graph->cells->count; cell++)
+		if (verdicts[cell] >= VERDICT_REACHED)
+			stack[depth++] = cell;
+	while (depth) {
+		const struct links links = links_of_cell(graph, stack[--depth]);
+
+		for (const struct link *link = links.first; link < links.end; link++) {
+			if (link_kind(*link) <= most_doubtful &&
+			    verdicts[link_cell(*link)] == CELL_USED) {
+				verdicts[link_cell(*link)] = (uint8_t)verdict;
+				stack[depth++] = link_cell(*link);
+			}
+		}
+	}
+}
+
+static void check_list(uint64_t seed, unsigned extras, unsigned workers)
+{
+	const uint32_t count = 200000;
+	CLEANUP(fixture_free) struct fixture fixture;
+	CLEANUP(marker_free) struct marker marker = { 0 };
+	AUTO_FREE uint8_t *expected = malloc(count);
+
+	fixture_init(&fixture, count, workers);
+	build_list(&fixture, seed, extras);
+	pack_links(&fixture);
+	memcpy(expected, fixture.scan.heap.cells.kinds, count);
+	expected[0] = VERDICT_REACHED;
+	search_naively(&fixture.scan.graph, expected, LINK_IDIOM, VERDICT_REACHED);
+	search_naively(&fixture.scan.graph, expected, LINK_TAGGED, VERDICT_MAYBE);
+
+	assert_ok(marker_init(&marker, &fixture.scan));
+	mark_pass(&marker, LINK_IDIOM, VERDICT_REACHED);
+	mark_pass(&marker, LINK_TAGGED, VERDICT_MAYBE);
+	ck_assert(memcmp(fixture.scan.heap.cells.kinds, expected, count) == 0);
+	ck_assert(memchr(expected, VERDICT_MAYBE, count) &&
+		  memchr(expected, VERDICT_LEAKED, count));
+	/* Without shortcuts, there would be one for each node of that quarter. */
+	ck_assert_uint_lt(marker.waits, count / 16);
+}
+
+START_TEST(shortcuts_through_a_list_change_no_verdict)
+{
+	for (unsigned extras = 0; extras <= ALL_EXTRAS; extras++)
+		check_list(extras, extras, 1 + extras % 3);
+}
+END_TEST
+
+UNIT_SUITE(mark, verdicts_agree_with_a_naive_fixpoint, shortcuts_through_a_list_change_no_verdict,
+	   a_list_of_millions_overflows_nothing)
