@@ -65,26 +65,31 @@ void ends_recognise(const struct graph *graph, const struct span *span)
 	recognise(graph, span);
 }
 
-static bool may_be_empty_array(const struct cells *cells, uint32_t number)
+/* Leaks can be millions, so `cell` is moved on from the last, and not sought afresh. */
+static bool may_be_empty_array(const struct cells *cells, struct cell *cell, uint32_t number)
 {
 	if (!cells_has_trait(cells, number, TRAIT_COOKIE_8))
 		return false;
-
-	const struct cell cell = cells_get(cells, number);
-	return cell.region->size_classes && cell_size(&cell) == WORD;
+	cells_seek(cells, cell, number);
+	return cell_size(cell) == WORD;
 }
 
 void ends_doubt_empty_arrays(struct plumber_target *target, struct cells *cells)
 {
-	const uint8_t *end = cells->kinds + cells->count;
+	struct cell cell = { 0 };
 	bool is_cxx = false;
 
-	for (uint8_t *at = cells->kinds; (at = memchr(at, VERDICT_LEAKED, (size_t)(end - at)));
-	     at++) {
-		if (!may_be_empty_array(cells, (uint32_t)(at - cells->kinds)))
-			continue;
-		if (!is_cxx && !(is_cxx = target_uses_cxx(target)))
-			return;
-		*at = VERDICT_MAYBE;
+	vec_for_each(region, &cells->regions) {
+		const uint8_t *end = cells->kinds + region->last_cell;
+
+		for (uint8_t *at = cells->kinds + region->first_cell;
+		     region->size_classes && (at = memchr(at, VERDICT_LEAKED, (size_t)(end - at)));
+		     at++) {
+			if (!may_be_empty_array(cells, &cell, (uint32_t)(at - cells->kinds)))
+				continue;
+			if (!is_cxx && !(is_cxx = target_uses_cxx(target)))
+				return;
+			*at = VERDICT_MAYBE;
+		}
 	}
 }

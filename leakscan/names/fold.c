@@ -13,19 +13,23 @@
 #define NOT_LOST UINT32_MAX
 /* Enough of a long cycle to meet each kind of block on it. */
 #define CANDIDATE_LIMIT 256
+/* The search waits for memory at each step, so it fetches for this many links and calls ahead. */
+#define LOOKAHEAD 4
 
 struct call {
-	uint32_t node, next_link, discovered;
+	uint32_t cell, next_link, discovered;
 };
 
 struct search {
 	struct plumber_scan *scan;
 	struct fold *fold;
+	bool mixed; /* there are both certain leaks and doubtful ones */
 	uint32_t *low;
 	/* Finished nodes fill it from the front. Tarjan's stack grows down from the back. */
 	uint32_t *order;
 	uint32_t finished, stacked, discovered;
-	struct reserve low_memory, order_memory, calls;
+	uint64_t *exits; /* a bit for each node with a link out of its component */
+	struct reserve low_memory, order_memory, exits_memory, calls;
 };
 
 static bool is_lost(uint8_t verdict)
@@ -37,28 +41,62 @@ static bool is_lost(uint8_t verdict)
  * A link that malloc left behind joins nothing, nor does the end of a neighbour, and a certain
  * leak holds no doubtful one.
  */
-static uint32_t node_behind(const struct search *search, uint32_t from, struct link link)
+static inline uint32_t node_behind(const struct search *search, uint32_t from_cell,
+				   struct link link)
 {
 	const uint8_t *verdicts = search->scan->heap.cells.kinds;
 	const uint32_t cell = link_cell(link);
 
 	if (!link_is_to_cell(link) || link_kind(link) == LINK_HEADER ||
 	    link_kind(link) == LINK_END_OF_PREVIOUS || !ranked_test(search->fold->lost, cell) ||
-	    (verdicts[cell] == VERDICT_LEAKED) !=
-		    (verdicts[search->fold->cells[from]] == VERDICT_LEAKED))
+	    (search->mixed &&
+	     (verdicts[cell] == VERDICT_LEAKED) != (verdicts[from_cell] == VERDICT_LEAKED)))
 		return NOT_LOST;
 	return ranked_before(search->fold->lost, cell);
 }
 
-static struct plumber_error *enter(struct search *search, size_t *depth, uint32_t node)
+/* Starts fetching what the next links of a call will need. */
+PREFETCHES static inline void fetch_targets(const struct search *search, const struct call *call)
 {
-	TRY(reserve_commit(&search->calls, (*depth + 1) * sizeof(struct call)));
+	const struct graph *graph = &search->scan->graph;
+	const uint64_t end = min_u64(graph_first_link(graph, call->cell + 1),
+				     (uint64_t)call->next_link + LOOKAHEAD);
+
+	for (const struct link *link = graph->links + call->next_link; link < graph->links + end;
+	     link++) {
+		if (!link_is_to_cell(*link))
+			continue;
+		__builtin_prefetch(
+			&search->low[ranked_before(search->fold->lost, link_cell(*link))]);
+		__builtin_prefetch(graph->links + graph_first_link(graph, link_cell(*link)));
+	}
+}
+
+/* On the way back from a deep search, all that the callers had fetched is long gone. */
+PREFETCHES static inline void fetch_for_callers(const struct search *search,
+						const struct call *call)
+{
+	const struct graph *graph = &search->scan->graph;
+	const struct call *far = call - 2 * LOOKAHEAD;
+
+	graph_prefetch_cell(graph, far->cell + 1);
+	__builtin_prefetch(&graph->links[far->next_link]);
+	__builtin_prefetch(&search->low[ranked_before(search->fold->lost, far->cell)]);
+	fetch_targets(search, call - LOOKAHEAD);
+}
+
+static inline struct plumber_error *enter(struct search *search, size_t *depth, uint32_t node,
+					  uint32_t cell)
+{
+	struct call *call = (struct call *)search->calls.base + (*depth)++;
+
+	if (*depth * sizeof(*call) > search->calls.committed)
+		TRY(reserve_commit(&search->calls, *depth * sizeof(*call)));
 	search->low[node] = ++search->discovered;
 	search->order[search->fold->count - ++search->stacked] = node;
-	((struct call *)search->calls.base)[(*depth)++] =
-		(struct call){ node,
-			       graph_first_link(&search->scan->graph, search->fold->cells[node]),
+	*call = (struct call){ cell, graph_first_link(&search->scan->graph, cell),
 			       search->discovered };
+	fetch_targets(search, call);
 	return NULL;
 }
 
@@ -74,34 +112,36 @@ static void finish_component(struct search *search, uint32_t root)
 	} while (node != root);
 }
 
-static struct plumber_error *search_from(struct search *search, uint32_t start)
+COUNTS_BITS static struct plumber_error *search_from(struct search *search, uint32_t start)
 {
 	const struct graph *graph = &search->scan->graph;
 	size_t depth = 0;
 
-	TRY(enter(search, &depth, start));
+	TRY(enter(search, &depth, start, search->fold->cells[start]));
 	while (depth) {
 		struct call *call = (struct call *)search->calls.base + depth - 1;
-		uint32_t *low = &search->low[call->node];
+		const uint32_t node = ranked_before(search->fold->lost, call->cell);
 
-		if (call->next_link ==
-		    graph_first_link(graph, search->fold->cells[call->node] + 1)) {
-			if (*low == call->discovered)
-				finish_component(search, call->node);
-			depth--;
+		if (call->next_link == graph_first_link(graph, call->cell + 1)) {
+			if (search->low[node] == call->discovered)
+				finish_component(search, node);
+			if (--depth >= 2 * LOOKAHEAD)
+				fetch_for_callers(search, call);
 			continue;
 		}
 
 		/* A link to a new node is taken again on the way back, to learn how low that led.
 		 */
-		const uint32_t next =
-			node_behind(search, call->node, graph->links[call->next_link]);
+		const struct link link = graph->links[call->next_link];
+		const uint32_t next = node_behind(search, call->cell, link);
 		if (next != NOT_LOST && search->low[next] == UNSEEN) {
-			TRY(enter(search, &depth, next));
+			TRY(enter(search, &depth, next, link_cell(link)));
 			continue;
 		}
-		if (next != NOT_LOST && search->low[next] < *low)
-			*low = search->low[next];
+		if (next != NOT_LOST && search->low[next] & FINISHED)
+			bitmap_set(search->exits, node);
+		else if (next != NOT_LOST && search->low[next] < search->low[node])
+			search->low[node] = search->low[next];
 		call->next_link++;
 	}
 	return NULL;
@@ -138,11 +178,12 @@ static struct plumber_error *choose_head(struct search *search, const uint32_t *
 
 static void pass_head_on(const struct search *search, uint32_t node)
 {
-	const struct links links = links_of_cell(&search->scan->graph, search->fold->cells[node]);
+	const uint32_t cell = search->fold->cells[node];
+	const struct links links = links_of_cell(&search->scan->graph, cell);
 	uint32_t *heads = search->fold->heads;
 
 	for (const struct link *link = links.first; link < links.end; link++) {
-		const uint32_t next = node_behind(search, node, *link);
+		const uint32_t next = node_behind(search, cell, *link);
 
 		if (next != NOT_LOST && heads[next] == NO_HEAD)
 			heads[next] = heads[node];
@@ -164,7 +205,8 @@ static struct plumber_error *assign_heads(struct search *search)
 			TRY(choose_head(search, search->order + first, end - first, &head));
 		for (uint32_t i = first; i < end; i++) {
 			heads[search->order[i]] = head;
-			pass_head_on(search, search->order[i]);
+			if (bitmap_test(search->exits, search->order[i]))
+				pass_head_on(search, search->order[i]);
 		}
 	}
 	return NULL;
@@ -201,6 +243,7 @@ static void search_free(struct search *search)
 {
 	reserve_free(&search->low_memory);
 	reserve_free(&search->order_memory);
+	reserve_free(&search->exits_memory);
 	reserve_free(&search->calls);
 }
 
@@ -214,9 +257,13 @@ struct plumber_error *fold_run(struct plumber_scan *scan)
 	TRY(number_lost(scan, fold));
 	TRY(reserve_whole(&search.low_memory, &scan->budget, fold->count * sizeof(uint32_t)));
 	TRY(reserve_whole(&search.order_memory, &scan->budget, fold->count * sizeof(uint32_t)));
+	TRY(reserve_whole(&search.exits_memory, &scan->budget, bitmap_words(fold->count) * WORD));
 	TRY(reserve_init(&search.calls, &scan->budget, fold->count * sizeof(struct call)));
 	search.low = search.low_memory.base;
 	search.order = search.order_memory.base;
+	search.exits = search.exits_memory.base;
+	search.mixed =
+		scan->totals[PLUMBER_LEAKED].blocks && scan->totals[PLUMBER_MAYBE_LEAKED].blocks;
 
 	for (uint32_t node = 0; node < fold->count; node++)
 		if (search.low[node] == UNSEEN)
