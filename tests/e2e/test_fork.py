@@ -18,9 +18,10 @@ from forking import FORK
 @harness.any_allocator
 class Verdicts(forking.ForkCase):
     def test_are_those_of_a_stop(self):
+        # Linked statically, musl has the code that returns from a signal only with this.
+        program = harness.build("random_program.c", "-Wl,-u,sigaction")
         for seed in range(50 if harness.SOAK else 2):
-            with self.subTest(seed=seed), cores.Dumpable(
-                    self.scratch(), str(seed), program=harness.build("random_program.c")) as target:
+            with self.subTest(seed=seed), harness.Target(program, str(seed)) as target:
                 target.send("play")
                 stopped = cores.verdicts(*target.source, status=1)
                 run = harness.plumber(*target.source, *FORK, "--dump-blocks", status=1)
