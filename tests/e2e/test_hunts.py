@@ -20,8 +20,9 @@ def examples(page):
     text = (harness.ROOT / "docs" / page).read_text()
     for command, shown in re.findall(r"^```\n\$ plumber (.*)\n((?:.*\n)*?)```$", text, re.M):
         lines = [line for line in shown.splitlines() if line != "..."]
-        typed = [line.removeprefix("plumber> ") for line in lines if line.startswith("plumber> ")]
-        yield command, typed, [line for line in lines if not line.startswith("plumber> ")]
+        typed = [line for line in lines if line.startswith(shells.PROMPT)]
+        yield (command, [line.removeprefix(shells.PROMPT) for line in typed],
+               [line for line in lines if line not in typed])
 
 
 def pattern_of(line):
