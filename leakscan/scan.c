@@ -14,6 +14,8 @@
 
 /* Threads cost more than they save on less than this. */
 #define BYTES_PER_WORKER (4 * MIB)
+/* Of the estimate: some tables are filled after the pause, and stock left over is waste. */
+#define STOCK_PERCENT 80
 
 static void fill_defaults(struct plumber_scan_options *options)
 {
@@ -61,7 +63,8 @@ static struct plumber_error *plan(struct plumber_scan *scan)
 
 	TRY(size_up(scan));
 	if (scan->workload.pauses)
-		budget_stock(&scan->budget, scan->estimate.memory, options->jobs);
+		budget_stock(&scan->budget, scan->estimate.memory / 100 * STOCK_PERCENT,
+			     options->jobs);
 	return NULL;
 }
 

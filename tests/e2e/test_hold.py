@@ -103,9 +103,15 @@ class Budgets(holding.HoldCase):
     def test_memory_is_refused_before_the_target_is_touched(self):
         self.assert_refused_untouched("memory_over_budget", "--max-memory", "64K")
 
-    def test_memory_overrun_releases_the_target(self):
-        """No estimate can know that every word is a pointer, so some budget runs out midway."""
+    def test_the_estimate_sees_that_every_word_is_a_pointer(self):
         target = self.start(harness.build("footprint.c"), "all-pointers")
+        run = harness.plumber(*target.source, "--json", "--max-memory", "32M", status=2)
+        self.assertRegex(run.json()["message"], r"would take about [45]\d\.\d MiB.* left alone")
+        harness.plumber(*target.source, "--max-memory", "80M")
+
+    def test_memory_overrun_releases_the_target(self):
+        """Shared memory is not sampled for the estimate, so some budget runs out midway."""
+        target = self.start(harness.build("footprint.c"), "shared-pointers")
         overruns = 0
         for mebibytes in (2 ** power for power in range(10)):
             before = holding.context_switches(target.pid)

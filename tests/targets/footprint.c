@@ -55,6 +55,19 @@ static void all_pointers(void)
 	}
 }
 
+/* As many, where the estimate does not look. */
+static void shared_pointers(void)
+{
+	void *block = alloc_kept(SMALL);
+	void **table =
+		mmap(NULL, 64 * MIB, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+	if (table == MAP_FAILED)
+		abort();
+	for (size_t i = 0; i < 64 * MIB / sizeof(*table); i++)
+		table[i] = block;
+}
+
 int main(int argc, char **argv)
 {
 	static const struct scenario scenarios[] = {
@@ -64,6 +77,7 @@ int main(int argc, char **argv)
 		{ "untouched-leak", untouched_leak },
 		{ "copy-on-write", copy_on_write },
 		{ "all-pointers", all_pointers },
+		{ "shared-pointers", shared_pointers },
 	};
 
 	/* Or the kernel might itself fill in huge pages between two measurements. */

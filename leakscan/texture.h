@@ -1,0 +1,14 @@
+/* What a target's memory is made of, by a few of its pages, read while it runs. */
+#pragma once
+
+#include "attach/target.h"
+
+struct texture {
+	uint64_t pages; /* that were looked at; never 0 */
+	/* Those with pointers or small numbers, and so probably with many blocks. */
+	uint64_t structured_pages;
+	uint64_t pointers;
+};
+
+/* `shift` is the sieve's. What cannot be sampled is taken to be like a typical heap. */
+struct texture texture_sample(struct plumber_target *target, unsigned shift);
