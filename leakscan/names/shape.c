@@ -3,6 +3,12 @@
 #include "attach/base/map.h"
 
 #define FEW_LINKS 4
+#define LINKS_AHEAD 128
+
+static struct range layout_range(const struct cell *cell, uint64_t size)
+{
+	return (struct range){ cell->start, cell->start + min_u64(size, LAYOUT_WORDS * WORD) };
+}
 
 /* A bit for each of a cell's first words that the sieve kept. */
 static inline uint64_t kept_words(const struct graph *graph, struct range words, size_t *hint)
@@ -70,14 +76,13 @@ static bool are_few_and_plain(struct links links)
 	return plain;
 }
 
-struct shape shape_of_sized(const struct plumber_scan *scan, const struct cell *cell, uint64_t size,
-			    size_t *hint)
+static struct shape shape_by_links(const struct plumber_scan *scan, const struct cell *cell,
+				   uint64_t size, size_t *hint)
 {
 	const struct graph *graph = &scan->graph;
 	const struct links links = links_of_cell(graph, cell->number);
 	struct shape shape = { .size = size };
-	const struct range words = { cell->start,
-				     cell->start + min_u64(shape.size, LAYOUT_WORDS * WORD) };
+	const struct range words = layout_range(cell, size);
 	const struct link *link = links.first;
 
 	if (link < links.end && graph->shift == 0) {
@@ -85,14 +90,29 @@ struct shape shape_of_sized(const struct plumber_scan *scan, const struct cell *
 		     link < links.end && (at = graph_link_address(graph, link)) < words.end; link++)
 			if (at % WORD == 0)
 				note_pointer(scan, link, (at - words.start) / WORD, &shape);
-	} else if (link < links.end && are_few_and_plain(links)) {
-		shape.layout = kept_words(graph, words, hint);
 	} else if (link < links.end) {
 		for (uint64_t bits = kept_words(graph, words, hint); bits; bits &= bits - 1)
 			note_pointer(scan, link++, lowest_bit(bits), &shape);
 	}
 	shape.text = !shape.layout && cells_has_trait(graph->cells, cell->number, TRAIT_TEXT);
 	return shape;
+}
+
+struct shape shape_of_sized(const struct plumber_scan *scan, const struct cell *cell, uint64_t size,
+			    size_t *hint)
+{
+	const struct graph *graph = &scan->graph;
+	const struct links links = links_of_cell(graph, cell->number);
+
+	if (graph->shift && links.first < links.end && are_few_and_plain(links)) {
+		const uint64_t layout = kept_words(graph, layout_range(cell, size), hint);
+
+		/* Blocks mostly come in address order. */
+		__builtin_prefetch(links.first + LINKS_AHEAD);
+		if (layout)
+			return (struct shape){ .size = size, .layout = layout };
+	}
+	return shape_by_links(scan, cell, size, hint);
 }
 
 uint64_t shape_id(const struct shape *shape)
