@@ -47,6 +47,22 @@ static void check_address(const struct cells *cells, const u64_vec *starts, uint
 		ck_abort_msg("address %#lx is put in the wrong cell", address);
 }
 
+static void check_stretch(const struct cells *cells, const u64_vec *starts, uint32_t first,
+			  uint32_t end)
+{
+	AUTO_FREE uint64_t *listed = calloc(end - first + STARTS_OVERRUN, sizeof(*listed));
+	const struct cell cell = cells_get(cells, first);
+	struct cell_batch batch;
+
+	cells_list_starts(cells, first, end - first, listed);
+	ck_assert(memcmp(listed, starts->items + first, (end - first) * sizeof(*listed)) == 0);
+	cells_take_batch(&cell, end, &batch);
+	ck_assert(batch.end <= end && (batch.end > first || first == cell.region->last_cell));
+	for (uint32_t number = first; number <= batch.end; number++)
+		if (batch_cell(&batch, number).start != starts->items[number])
+			ck_abort_msg("cell %u is misplaced in a batch", number);
+}
+
 START_TEST(lookups_agree_with_a_list)
 {
 	for (uint64_t round = 0, seed = 1; round < 20; round++) {
@@ -63,6 +79,10 @@ START_TEST(lookups_agree_with_a_list)
 			ck_assert(cell.start == starts.items[cell.number] &&
 				  cell.start == cells_get(&cells, cell.number).start);
 		}
+		for (uint32_t first = 0; first < cells.count; first++)
+			check_stretch(&cells, &starts, first,
+				      first + 1 +
+					      (uint32_t)random_below(&seed, cells.count - first));
 	}
 }
 END_TEST
