@@ -7,6 +7,8 @@ struct plumber_error *first_links_init(struct first_links *table, struct budget 
 	const size_t most_wide = min_u64(groups, links / (UINT8_MAX + 1));
 
 	TRY(reserve_whole(&table->groups_memory, budget, groups * sizeof(*table->groups)));
+	/* Most of the second table is seldom touched, so it must not get pages that already are. */
+	budget_clear_stock(budget);
 	TRY(reserve_whole(&table->wide_memory, budget, most_wide * sizeof(*table->wide)));
 	table->groups = table->groups_memory.base;
 	table->wide = table->wide_memory.base;

@@ -38,6 +38,7 @@ void budget_stock(struct budget *budget, uint64_t bytes, unsigned workers)
 	if (!budget->stock)
 		return;
 	budget->stock_size = size;
+	budget->stocked_for = budget->used + size;
 	madvise(budget->stock, size, MADV_HUGEPAGE);
 	/* Starting the helper process would otherwise make every page fault once more. */
 	madvise(budget->stock, size, MADV_DONTFORK);
@@ -62,6 +63,18 @@ static size_t take_stock(struct budget *budget, char *start, size_t size)
 	budget->stock += taken;
 	budget->stock_size -= taken;
 	return taken;
+}
+
+/* Small pages do not come from the stock, and must not come on top of it. */
+static void trim_stock(struct budget *budget)
+{
+	const uint64_t needed = budget->stocked_for - min_u64(budget->used, budget->stocked_for);
+	const size_t kept = align_down(needed, HUGE_PAGE);
+
+	if (budget->stock_size > kept) {
+		munmap(budget->stock + kept, budget->stock_size - kept);
+		budget->stock_size = kept;
+	}
 }
 
 struct plumber_error *budget_charge(struct budget *budget, uint64_t bytes)
@@ -103,8 +116,7 @@ static struct plumber_error *commit_exactly(struct reserve *reserve, size_t size
 	TRY(budget_charge(budget, more));
 
 	const size_t fresh = more - take_stock(budget, start, more);
-	if (budget->stock_size > budget->limit - budget->used)
-		budget_clear_stock(budget);
+	trim_stock(budget);
 	if (fresh && mprotect(start, fresh, PROT_READ | PROT_WRITE) < 0)
 		return error_no_memory();
 	reserve->committed += more;

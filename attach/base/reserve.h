@@ -12,6 +12,7 @@ struct budget {
 	uint64_t used;
 	char *stock; /* see budget_stock() */
 	size_t stock_size;
+	uint64_t stocked_for; /* the most that `used` was then expected to reach */
 };
 
 struct reserve {
