@@ -41,12 +41,12 @@ struct call {
 	uint64_t then; /* the frame that it returns into if we are gone */
 };
 
+/* Not WEXITED, or it would wait for ever on a dead leader whose other threads we hold. */
 static int await_stop(pid_t tid)
 {
 	siginfo_t event;
 
-	if (waitid(P_PID, (id_t)tid, &event, WEXITED | WSTOPPED | WNOWAIT | __WALL) < 0 ||
-	    event.si_code != CLD_TRAPPED)
+	if (waitid(P_PID, (id_t)tid, &event, WSTOPPED | WNOWAIT | __WALL) < 0)
 		return GONE;
 	return event.si_status;
 }
