@@ -340,6 +340,9 @@ static _Noreturn void hold_copy(struct tracer *tracer, uint64_t faults_before)
 		if (board->allowance && bare_stat_field(tracer->dir, STAT_MINOR_FAULTS) >
 						faults_before + board->allowance / PAGE)
 			finish(tracer, TRACER_SQUEEZED);
+	/* The OOM killer can empty it before it has exited, and what is gone reads as zeros. */
+	if (ptrace(PTRACE_GETSIGINFO, board->injection.copy, NULL, &event) < 0)
+		finish(tracer, TRACER_DIED);
 	/* So that its memory is free again by the time that plumber goes on. */
 	if (kill(board->injection.copy, SIGKILL) == 0)
 		waitid(P_PID, (id_t)board->injection.copy, &event, WEXITED | __WALL);
