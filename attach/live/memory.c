@@ -73,6 +73,16 @@ static size_t read_swapped(struct process *process, const struct mapping *mappin
 	return size;
 }
 
+/* A fork leaves out the pages of files, and a deleted library may be had in no other way. */
+static size_t read_file(struct process *process, const struct mapping *mapping, uint64_t address,
+			char *buffer, size_t size)
+{
+	const size_t got = target_read_file(&process->target, mapping, address, buffer, size);
+
+	return got || !process_copy(process) ? got
+					     : read_at(process->copy->mem, buffer, size, address);
+}
+
 static size_t read_run(struct process *process, const struct mapping *mapping, enum source source,
 		       uint64_t address, char *buffer, size_t size)
 {
@@ -84,7 +94,7 @@ static size_t read_run(struct process *process, const struct mapping *mapping, e
 	case FROM_SWAP:
 		return read_swapped(process, mapping, address, buffer, size);
 	case FROM_FILE:
-		return target_read_file(&process->target, mapping, address, buffer, size);
+		return read_file(process, mapping, address, buffer, size);
 	case FROM_ZEROS:
 		break;
 	}
