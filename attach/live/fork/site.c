@@ -124,6 +124,17 @@ static uint64_t floor_of_main_stack(const struct process *process, const struct 
 	return min_u64(max_u64(stack->range.end - limit, neighbour + MIB), stack->range.start);
 }
 
+/* As when one thread's stack is carved out of another's, which then runs on over the frames. */
+static bool is_used_by_another(const struct plumber_target *target, const struct thread *thread,
+			       struct range stack)
+{
+	vec_for_each(other, &target->threads)
+		if (other->tid != thread->tid && range_has(stack, other->registers.rsp) &&
+		    other->registers.rsp < thread->registers.rsp)
+			return true;
+	return false;
+}
+
 /*
  * Just below the stack pointer will not do: the thread may be on a small stack carved out of its
  * own, with live frames below. But every live frame has a return address below it, or else the
@@ -136,6 +147,7 @@ static uint64_t place_frames(struct process *process, const struct thread *threa
 	const struct mapping *mapping = mappings_find(&process->target.mappings, tip);
 
 	if (!mapping || !range_has(stack, tip) || !mapping_is_anonymous(mapping) ||
+	    is_used_by_another(&process->target, thread, stack) ||
 	    (mapping->flags & (MAPPING_WRITE | MAPPING_NOT_FORKED)) != MAPPING_WRITE)
 		return 0;
 
