@@ -24,6 +24,8 @@ enum mapping_flag {
 	MAPPING_HUGETLB = 1 << 10,
 	/* A child of a fork would lack it, or find it wiped. */
 	MAPPING_NOT_FORKED = 1 << 11,
+	/* Registered with userfaultfd for writes or minor faults, which hides no page. */
+	MAPPING_USER_WATCHED = 1 << 12,
 };
 
 struct mapping {

@@ -9,7 +9,7 @@
 /* What only smaps tells. */
 #define DETAIL_FLAGS                                                              \
 	((uint32_t)(MAPPING_DEVICE | MAPPING_NEVER_WRITTEN | MAPPING_USER_PAGED | \
-		    MAPPING_HUGETLB | MAPPING_NOT_FORKED))
+		    MAPPING_HUGETLB | MAPPING_NOT_FORKED | MAPPING_USER_WATCHED))
 
 static uint32_t classify(const char *permissions, char *path, uint64_t inode)
 {
@@ -82,6 +82,8 @@ static void parse_detail(struct process *process, const char *line, struct mappi
 			mapping->flags |= MAPPING_NOT_FORKED;
 		if (strstr(line, " um"))
 			mapping->flags |= MAPPING_USER_PAGED;
+		if (strstr(line, " uw") || strstr(line, " ui"))
+			mapping->flags |= MAPPING_USER_WATCHED;
 	}
 }
 

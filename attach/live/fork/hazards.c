@@ -133,7 +133,7 @@ static struct plumber_error *check_overcommit(const char *status)
 
 static struct plumber_error *check_mapping(const struct mapping *mapping, unsigned long kernel)
 {
-	if (mapping->flags & MAPPING_USER_PAGED)
+	if (mapping->flags & (MAPPING_USER_PAGED | MAPPING_USER_WATCHED))
 		return unsafe("it uses userfaultfd, so a fork might wait for its stopped threads");
 	if ((mapping->flags & (MAPPING_HUGETLB | MAPPING_SHARED)) == MAPPING_HUGETLB)
 		return unsafe("it has private hugetlb pages, for whose copies nothing is reserved");
