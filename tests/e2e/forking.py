@@ -25,6 +25,13 @@ def children(pid):
     return {int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()}
 
 
+def signal_at(step, number=signal.SIGKILL, pid=None):
+    """An environment in which the helper signals itself, or `pid`, before that call of ptrace."""
+    return {"LD_PRELOAD": str(harness.build("fatal_ptrace.c", shared=True)),
+            "ASAN_OPTIONS": "verify_asan_link_order=0", "FATAL_CALL": str(step),
+            "FATAL_SIGNAL": str(int(number)), **({"FATAL_PID": str(pid)} if pid else {})}
+
+
 class ForkCase(holding.HoldCase):
     def setUp(self):
         if obstacle():

@@ -11,6 +11,7 @@ import harness
 import holding
 import isolation
 import schemas
+import test_containers
 import tracing
 from forking import FORK
 
@@ -36,10 +37,33 @@ class Results(forking.ForkCase):
         self.assertTrue(self.forked_report(target)["scan"]["complete"])
         self.assert_truth(target, *FORK, status=1)
 
+    def test_mapping_left_out_after_the_plan_makes_the_scan_incomplete(self):
+        for advice in ("dontfork", "wipeonfork"):
+            with self.subTest(advice):
+                target = self.scene("undecided")
+                plumber = harness.spawn_plumber(
+                    *target.source, *FORK, "--json", "--max-pause", "10m", preexec_fn=os.setpgrp,
+                    env=forking.signal_at(1, signal.SIGSTOP))
+                self.addCleanup(self.end, plumber)
+                harness.wait_until(lambda: forking.children(plumber.pid), "the helper starts")
+                (helper,) = forking.children(plumber.pid)
+                harness.wait_until(lambda: holding.states(helper) == {"T"}, "it is about to seize")
+                target.send(advice)
+                os.kill(helper, signal.SIGCONT)
+                report = harness.finish(plumber).json()
+                self.assertEqual((report["scan"]["capture"], report["scan"]["complete"]),
+                                 ("fork", False))
+                self.assertEqual(report["summary"]["leaked"]["blocks"], 0)
+
     def test_shared_memory_is_of_the_same_instant(self):
         target = self.scene("shuttling", "ballast")
         for _ in range(20):
             self.assertEqual(self.forked_report(target)["summary"]["leaked"]["blocks"], 0)
+
+    def test_main_thread_that_has_exited(self):
+        target = self.start(harness.build("threads.c"), "dead-main")
+        self.forked_report(target)
+        self.assert_truth(target, *FORK, exact=False)
 
     def test_memory_account(self):
         target = self.scene("unfrozen", "ballast")
@@ -149,6 +173,9 @@ class Hazards(forking.ForkCase):
     def test_subreaper(self):
         self.check("subreaper", "subreaper")
 
+    def test_userfaultfd_that_only_watches_writes(self):
+        self.check("write-watched", "userfaultfd")
+
     def test_task_limit(self):
         self.check("task-limit", "RLIMIT_NPROC")
 
@@ -193,6 +220,27 @@ class Hazards(forking.ForkCase):
                                       "--max-pause", "50ms")
         self.assertRegex(message, "seccomp.*--max-pause")
         self.assertEqual(holding.context_switches(target.pid), before)
+
+
+@harness.libc_independent
+class Unprivileged(test_containers.FilesCase):
+    user = test_containers.Unprivileged.user
+
+    def plumber(self, *arguments, **options):
+        copy = test_containers.install(harness.PLUMBER, self.directory / "plumber")
+        return harness.plumber(*arguments, wrapper=self.user, program=copy, **options)
+
+    def test_library_that_only_the_target_still_has(self):
+        if forking.obstacle():
+            self.skipTest(forking.obstacle())
+        target = self.start_on_host()
+        self.libc.unlink()
+        stopped, forked = (self.plumber(*target.source, *capture, "--json", status=1).json()
+                           for capture in ((), FORK))
+        self.assertEqual(forked["scan"]["capture"], "fork")
+        self.assertEqual(forked["scan"]["warnings"], stopped["scan"]["warnings"])
+        for part in ("summary", "groups", "owners"):
+            self.assertEqual(forked[part], stopped[part])
 
 
 @harness.libc_independent

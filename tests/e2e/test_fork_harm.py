@@ -1,5 +1,6 @@
 """Whenever plumber dies in the middle of --capture fork, the target lives on as it was."""
 
+import functools
 import itertools
 import os
 import random
@@ -22,11 +23,8 @@ class Kills(forking.ForkCase):
 
     def kill_at_each_step(self, scenario):
         target = self.scene(scenario)
-        shim = {"LD_PRELOAD": str(harness.build("fatal_ptrace.c", shared=True)),
-                "ASAN_OPTIONS": "verify_asan_link_order=0"}
         for step in itertools.count(1):
-            run = harness.plumber(*target.source, *FORK, "--json",
-                                  env={**shim, "FATAL_CALL": str(step)})
+            run = harness.plumber(*target.source, *FORK, "--json", env=forking.signal_at(step))
             self.assert_unharmed(target)
             if run.status != 2:
                 break
@@ -71,6 +69,44 @@ class Kills(forking.ForkCase):
               flush=True)
         self.assertGreater(held + copied, self.KILLS // 20)
         self.assert_truth(target, *FORK, exact=False)
+
+
+@harness.libc_independent
+class SignalsToTheTarget(forking.ForkCase):
+    timeout = 300
+
+    def signal_at_each_step(self, number, next_target):
+        """Yields each target that got the signal, and the report on it."""
+        for step in itertools.count(1):
+            target = next_target()
+            run = harness.plumber(*target.source, *FORK, "--json", "--max-pause", "10m",
+                                  env=forking.signal_at(step, number, target.pid))
+            if "signal" not in run.stderr.splitlines():
+                break
+            yield target, run.json()
+        self.assertGreater(step, 40)
+
+    def test_stop_takes_effect(self):
+        target = self.scene("idle")
+        for _, report in self.signal_at_each_step(signal.SIGSTOP, lambda: target):
+            self.assertEqual(report["summary"]["leaked"]["blocks"], 1)
+            harness.wait_until(lambda: holding.states(target.pid) == {"T"}, "the target stops")
+            os.kill(target.pid, signal.SIGCONT)
+            self.assert_unharmed(target)
+
+    def test_continue_changes_nothing(self):
+        target = self.scene("idle")
+        for _, report in self.signal_at_each_step(signal.SIGCONT, lambda: target):
+            self.assertEqual(report["summary"]["leaked"]["blocks"], 1)
+            self.assert_unharmed(target)
+
+    def test_death_is_not_held_up(self):
+        scene = functools.partial(self.scene, "idle", "thread")
+        for _, report in self.signal_at_each_step(signal.SIGKILL, scene):
+            if "code" in report:
+                self.assertIn(report["code"], ("target_exited", "hold_lost"))
+            else:
+                self.assertEqual(report["summary"]["leaked"]["blocks"], 1)
 
 
 @harness.libc_independent

@@ -7,6 +7,7 @@
 #include <poll.h>
 #include <sched.h>
 #include <stddef.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <time.h>
 #include <ucontext.h>
@@ -15,6 +16,10 @@
 
 enum {
 	WIPE_ON_FORK = 18,
+	NR_USERFAULTFD = 323,
+	UFFD_VERSION = 0xaa,
+	UFFD_TELL_OF_FORKS = 2,
+	UFFD_ON_WRITE = 2,
 	NR_RSEQ = 334,
 	RSEQ_SIGNATURE = 0x53053053,
 	LAPS = 1 << 20
@@ -28,6 +33,7 @@ static volatile sig_atomic_t children_heard_of;
 static void *volatile shuttled, *volatile *volatile other_berth;
 static const char *guarded;
 static size_t guarded_size;
+static void **undecided_page;
 
 static void hear_of_child(int number)
 {
@@ -171,6 +177,22 @@ static void unfrozen(void)
 	alloc_lost(SMALL);
 }
 
+/* A command marks the page. */
+static void undecided(void)
+{
+	undecided_page = map_with_advice(MAP_PRIVATE, MADV_NORMAL);
+	*undecided_page = truth_alloc("held", SMALL, TRUTH_REACHED);
+}
+
+static void obey(const char *command)
+{
+	if (strcmp(command, "dontfork") == 0)
+		REQUIRE(madvise(undecided_page, PAGE, MADV_DONTFORK) == 0);
+	if (strcmp(command, "wipeonfork") == 0)
+		REQUIRE(madvise(undecided_page, PAGE, WIPE_ON_FORK) == 0);
+	inspect(command);
+}
+
 /* The one pointer is always in shared memory or in a global, and seldom in both. */
 static NOINLINE void move(void *volatile *from, void *volatile *to)
 {
@@ -261,6 +283,17 @@ static void subreaper(void)
 	REQUIRE(prctl(PR_SET_CHILD_SUBREAPER, 1) == 0);
 }
 
+/* A fork would wait for somebody to read of it. Older systems' headers lack these numbers. */
+static void write_watched(void)
+{
+	const int fd = (int)syscall(NR_USERFAULTFD, 0);
+	uint64_t api[3] = { UFFD_VERSION, UFFD_TELL_OF_FORKS };
+	uint64_t range[4] = { (uintptr_t)map_anonymous(PAGE, MAP_PRIVATE), PAGE, UFFD_ON_WRITE };
+
+	truth_fact("possible", ioctl(fd, _IOWR(UFFD_VERSION, 0x3f, uint64_t[3]), api) == 0 &&
+				       ioctl(fd, _IOWR(UFFD_VERSION, 0, uint64_t[4]), range) == 0);
+}
+
 static void task_limit(void)
 {
 	REQUIRE(setrlimit(RLIMIT_NPROC, &(struct rlimit){ 2, 2 }) == 0);
@@ -328,6 +361,7 @@ int main(int argc, char **argv)
 		{ "computing", computing },
 		{ "napping", napping },
 		{ "unfrozen", unfrozen },
+		{ "undecided", undecided },
 		{ "shuttling", shuttling },
 		{ "carved-stack", carved_stack },
 		{ "deep-stack", deep_stack },
@@ -335,6 +369,7 @@ int main(int argc, char **argv)
 		{ "coroutine-and-thread", coroutine_and_thread },
 		{ "seccomp", seccomp },
 		{ "subreaper", subreaper },
+		{ "write-watched", write_watched },
 		{ "task-limit", task_limit },
 		{ "new-pid-namespace", new_pid_namespace },
 		{ "cannot-fork", cannot_fork },
@@ -348,5 +383,5 @@ int main(int argc, char **argv)
 	sigaddset(&blocked, SIGUSR2);
 	REQUIRE(sigprocmask(SIG_SETMASK, &blocked, NULL) == 0 && sigaltstack(&stack, NULL) == 0);
 	REQUIRE(signal(SIGCHLD, hear_of_child) != SIG_ERR);
-	scenario_run(argv, scenarios, COUNT_OF(scenarios), inspect);
+	scenario_run(argv, scenarios, COUNT_OF(scenarios), obey);
 }
