@@ -1,16 +1,16 @@
 /* A label printer that crashes in free(), long after its fault: see address_parcel(). */
 #include "demo.h"
 
-enum {
-	TOWN_LIMIT = 24
-};
+#define PARCELS 5
+/* With its terminator. */
+#define TOWN_LIMIT 24
 
 struct parcel {
 	unsigned number, grams;
 	char *town;
 };
 
-static struct parcel *van[5];
+static struct parcel *van[PARCELS];
 
 static void address_parcel(struct parcel *parcel, const char *town)
 {
@@ -20,7 +20,7 @@ static void address_parcel(struct parcel *parcel, const char *town)
 
 static void unload_van(void)
 {
-	for (size_t i = COUNT(van); i--;) {
+	for (size_t i = PARCELS; i--;) {
 		free(van[i]->town);
 		free(van[i]);
 		van[i] = NULL;
@@ -29,15 +29,15 @@ static void unload_van(void)
 
 int main(void)
 {
-	static const char *const towns[COUNT(van)] = { "Bath", "Leeds",
+	static const char *const towns[PARCELS] = { "Bath", "Leeds",
 						       "Sutton-under-Whitestonecliffe", "York",
 						       "Ely" };
 
-	for (unsigned i = 0; i < COUNT(van); i++) {
+	for (unsigned i = 0; i < PARCELS; i++) {
 		van[i] = zeroed(sizeof(*van[i]));
 		*van[i] = (struct parcel){ 7001 + i, 250 * (i + 1), zeroed(TOWN_LIMIT) };
 	}
-	for (size_t i = 0; i < COUNT(van); i++)
+	for (size_t i = 0; i < PARCELS; i++)
 		address_parcel(van[i], towns[i]);
 	unload_van();
 }

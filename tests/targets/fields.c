@@ -73,7 +73,7 @@ void *row[5], *large;
 
 static uint64_t *words;
 
-NOINLINE void on_order(void)
+static NOINLINE void on_order(void)
 {
 	truth_fact("called", 1);
 }
@@ -143,7 +143,7 @@ static void pattern(void)
 	char *text = truth_alloc("text", SMALL, TRUTH_REACHED);
 	uint64_t *word = words = (uint64_t *)pages;
 
-	strcpy(text, "a secret on the heap");
+	memcpy(text, "a secret on the heap", sizeof("a secret on the heap"));
 	large = truth_alloc("large", MMAPPED, TRUTH_REACHED);
 	*word++ = (uint64_t)text;
 	*word++ = (uint64_t)large + 100 * KIB;

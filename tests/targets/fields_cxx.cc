@@ -9,7 +9,7 @@
 
 struct Fitting {
 	virtual ~Fitting() = default;
-	int bore = 15;
+	int bore = 15; /* NOLINT(misc-non-private-member-variables-in-classes) */
 };
 
 struct Tagged {

@@ -12,7 +12,7 @@
 
 struct Shape {
 	virtual ~Shape() = default;
-	int id = 7;
+	int id = 7; /* NOLINT(misc-non-private-member-variables-in-classes) */
 };
 
 struct Circle : Shape {

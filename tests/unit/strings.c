@@ -64,7 +64,7 @@ START_TEST(quotes_any_bytes_harmlessly)
 	for (uint64_t round = 0, seed = 1; round < 20000; round++) {
 		static const uint8_t edges[] = { 0,    0,    0x1b, 0x20, 0x2e, 0x7f, 0x80,
 						 0x9b, 0xae, 0xc2, 0xd8, 0xdc, 0xe2, 0xff };
-		struct string string = { .encoding = ENCODING_UTF8 << round % 3 };
+		struct string string = { .encoding = (enum encoding)(ENCODING_UTF8 << round % 3) };
 
 		string.size = string.encoding * random_below(&seed, 8);
 		for (size_t i = 0; i < string.size; i++)

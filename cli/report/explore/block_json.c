@@ -39,7 +39,7 @@ static void write_pieces(struct job *job, struct json_stream *stream, const char
 			 const struct vicinity *vicinity, size_t first, size_t end)
 {
 	stream_begin_array(stream, key);
-	for (size_t i = first; i < end; i++)
+	for (size_t i = first; vicinity->pieces.items && i < end; i++)
 		stream_item(stream, json_piece(job, &vicinity->pieces.items[i]));
 	stream_end_array(stream);
 }
