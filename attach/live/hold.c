@@ -236,7 +236,8 @@ static struct plumber_error *take_hold(struct process *process, const struct hol
 	if (!settle(process, options))
 		return hold_end(&process->target) ?: process_gone(process);
 	TRY(observe(process, options));
-	return process->copy ? fall_back(process, options, copy_take(process)) : NULL;
+	return options->fork && process->copy ? fall_back(process, options, copy_take(process))
+					      : NULL;
 }
 
 struct plumber_error *hold_begin(struct plumber_target *target, const struct hold_options *options)

@@ -30,8 +30,8 @@ static void unload_van(void)
 int main(void)
 {
 	static const char *const towns[PARCELS] = { "Bath", "Leeds",
-						       "Sutton-under-Whitestonecliffe", "York",
-						       "Ely" };
+						    "Sutton-under-Whitestonecliffe", "York",
+						    "Ely" };
 
 	for (unsigned i = 0; i < PARCELS; i++) {
 		van[i] = zeroed(sizeof(*van[i]));

@@ -226,7 +226,7 @@ static void serve(void)
 }
 
 /* What lies just below the stack in use must stay as it is. */
-static void serve_on(char *memory, size_t size)
+static __attribute__((noreturn)) void serve_on(char *memory, size_t size)
 {
 	static ucontext_t context;
 
@@ -236,6 +236,7 @@ static void serve_on(char *memory, size_t size)
 	context.uc_stack = (stack_t){ .ss_sp = memory + guarded_size, .ss_size = SMALL_STACK };
 	makecontext(&context, serve, 0);
 	setcontext(&context);
+	abort();
 }
 
 static void carved_stack(void)
