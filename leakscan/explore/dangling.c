@@ -24,12 +24,18 @@ struct hunt {
 
 struct range dangling_sought(const struct plumber_target *target)
 {
-	/* New mappings go below the others. The gaps between those pass the sieve anyway. */
-	vec_for_each(mapping, &target->mappings)
-		if (mapping->range.start >= ADDRESS_LIMIT / 4 * 3)
-			return (struct range){ mapping->range.start - BELOW_MAPPINGS,
-					       mapping->range.start };
-	return (struct range){ 0 };
+	struct range sought = { 0 };
+
+	/* New mappings go below the others, or into the gaps between them. */
+	vec_for_each(mapping, &target->mappings) {
+		if (mapping->range.start < ADDRESS_LIMIT / 4 * 3)
+			continue;
+		if (sought.end && mapping->range.start - sought.end > BELOW_MAPPINGS)
+			break;
+		sought.start = sought.start ?: mapping->range.start - BELOW_MAPPINGS;
+		sought.end = mapping->range.end;
+	}
+	return sought;
 }
 
 static bool was_mapped_block(const struct hunt *hunt, uint64_t address)
