@@ -46,8 +46,7 @@ static struct plumber_error *draw_samples(struct plumber_scan *scan)
 static struct plumber_error *add_pile(struct plumber_scan *scan, const struct pile *pile,
 				      struct map *positions, kind_vec *kinds)
 {
-	const struct cells *cells = &scan->heap.cells;
-	const struct cell cell = cells_get(cells, cells_before(cells, pile->example));
+	const struct cell cell = cells_get(&scan->heap.cells, (uint32_t)pile->example);
 	const char *name;
 	uint32_t type;
 
@@ -63,7 +62,7 @@ static struct plumber_error *add_pile(struct plumber_scan *scan, const struct pi
 			(struct kind){ name ? NO_TYPE : type,
 				       { .name = name,
 					 .evidence = "DWARF, carried along pointers from a global",
-					 .example = pile->example } }));
+					 .example = cell.start } }));
 	}
 
 	struct inventory_entry *entry = &kinds->items[position].entry;

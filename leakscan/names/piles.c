@@ -81,7 +81,7 @@ static struct plumber_error *pile_up(const struct plumber_scan *scan, struct blo
 			if (likely(positions[i] < yard->piles.count))
 				pile = &yard->piles.items[positions[i]];
 			else
-				TRY(find_pile(yard, keys[i], blocks[i].address, &pile));
+				TRY(find_pile(yard, keys[i], blocks[i].cell, &pile));
 			total_add(&pile->by_state[blocks[i].state],
 				  (struct plumber_total){ 1, blocks[i].size });
 		}

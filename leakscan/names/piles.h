@@ -4,7 +4,7 @@
 #include "leakscan/blocks.h"
 
 struct pile {
-	uint64_t example; /* the lowest address */
+	uint64_t example; /* the lowest cell number */
 	uint64_t key;
 	struct plumber_total by_state[PLUMBER_REACHED + 1];
 };
