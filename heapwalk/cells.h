@@ -6,6 +6,8 @@
  */
 #pragma once
 
+#include <emmintrin.h>
+
 #include "attach/base/bits.h"
 #include "attach/base/range.h"
 #include "attach/base/reserve.h"
@@ -112,6 +114,27 @@ static inline bool cells_has_trait(const struct cells *cells, uint32_t number,
 				   enum cell_trait trait)
 {
 	return bitmap_test(cells->traits, (uint64_t)number * CELL_TRAITS + trait);
+}
+
+/* A bit for each cell of a kind, among the 64 that word number `word` of a bitmap stands for. */
+static inline uint64_t cells_of_kind(const struct cells *cells, size_t word, uint8_t kind)
+{
+	const uint8_t *kinds = cells->kinds + word * 64;
+	uint64_t bits = 0;
+
+	if (unlikely(cells->count - word * 64 < 64)) {
+		for (size_t i = 0; i < cells->count % 64; i++)
+			bits |= (uint64_t)(kinds[i] == kind) << i;
+		return bits;
+	}
+#pragma GCC unroll 4
+	for (size_t i = 0; i < 64; i += sizeof(__m128i)) {
+		const __m128i same = _mm_cmpeq_epi8(_mm_loadu_si128((const void *)(kinds + i)),
+						    _mm_set1_epi8((char)kind));
+
+		bits |= (uint64_t)_mm_movemask_epi8(same) << i;
+	}
+	return bits;
 }
 
 static inline uint64_t region_granule(const struct region *region, uint64_t address)

@@ -19,12 +19,8 @@
 #define CELLS_PER_TASK 65536
 #define BATCH 256
 #define LINKS_AT_ONCE 4
-/* How far down the queue links are fetched. With fewer cells in it, each waits for memory. */
+/* How far down the queue links are fetched. */
 #define LOOKAHEAD 8
-#define NEARBY_CELLS 1024
-/* Shortcuts are worth finding after this many such waits, and one more for every so many cells. */
-#define PATIENCE 4096
-#define CELLS_PER_WAIT 64
 
 static inline uint8_t verdict_of(const uint8_t *verdicts, uint32_t cell)
 {
@@ -42,13 +38,17 @@ struct plumber_error *marker_init(struct marker *marker, struct plumber_scan *sc
 {
 	const uint32_t count = scan->heap.cells.count;
 
-	*marker = (struct marker){ .graph = &scan->graph,
-				   .verdicts = scan->heap.cells.kinds,
-				   .budget = &scan->budget,
-				   .workers = scan->options.public.jobs,
-				   .follow_foreign =
-					   scan->options.public.roots & PLUMBER_ROOT_MAPPING,
-				   .queue_size = SMALLEST_QUEUE };
+	*marker =
+		(struct marker){ .graph = &scan->graph,
+				 .verdicts = scan->heap.cells.kinds,
+				 .workers = scan->options.public.jobs,
+				 .follow_foreign =
+					 scan->options.public.roots & PLUMBER_ROOT_MAPPING,
+				 .queue_size = SMALLEST_QUEUE,
+				 .shortcuts = { .graph = &scan->graph,
+						.budget = &scan->budget,
+						.workers = scan->options.public.jobs,
+						.verdicts = 1U << CELL_USED | 1U << CELL_UNSURE } };
 	while (marker->queue_size < count / SWEEP_DENSITY)
 		marker->queue_size *= 2;
 	TRY(reserve_whole(&marker->hesitant_memory, &scan->budget, bitmap_words(count) * WORD));
@@ -63,7 +63,7 @@ void marker_free(struct marker *marker)
 {
 	reserve_free(&marker->hesitant_memory);
 	reserve_free(&marker->queue_memory);
-	reserve_free(&marker->shortcuts_memory);
+	shortcuts_free(&marker->shortcuts);
 }
 
 static inline bool follows(const struct marker *marker, struct link link)
@@ -217,10 +217,13 @@ static inline bool reach(const struct marker *marker, struct queue *queue, uint3
 	return true;
 }
 
-static inline void take_shortcuts(const struct marker *marker, struct queue *queue, uint32_t anchor)
+static inline void take_shortcuts(struct marker *marker, struct queue *queue, uint32_t cell)
 {
-	for (size_t i = 0; i < SHORTCUTS_PER_ANCHOR; i++)
-		reach(marker, queue, marker->shortcuts[anchor / ANCHOR_SPACING].to[i]);
+	const struct anchor *anchor =
+		shortcuts_from(&marker->shortcuts, cell, queue->tail - queue->head);
+
+	for (size_t i = 0; anchor && i < SHORTCUTS_PER_ANCHOR; i++)
+		reach(marker, queue, anchor->to[i]);
 }
 
 /* Fetches the links of a cell far down the queue, and where the first of a nearer one lead. */
@@ -243,30 +246,17 @@ PREFETCHES static inline void fetch_ahead(const struct marker *marker, const str
 			__builtin_prefetch(&marker->verdicts[link_cell(*link)]);
 }
 
-/* Shortcuts only save time, so a budget with no room for them is no failure. */
-static void note_wait(struct marker *marker)
-{
-	if (++marker->waits == PATIENCE + marker->graph->cells->count / CELLS_PER_WAIT &&
-	    succeeded(shortcuts_find(marker, &marker->shortcuts_memory)))
-		marker->shortcuts = marker->shortcuts_memory.base;
-}
-
 /* Marks all that the queue leads to. False if it filled up, and cells were left pending. */
 static bool drain(struct marker *marker, struct queue queue)
 {
 	const struct graph *graph = marker->graph;
 
-	for (uint32_t cell, previous = 0; queue.head != queue.tail; previous = cell) {
-		cell = *queue_at(&queue, queue.head++);
-
+	while (queue.head != queue.tail) {
+		const uint32_t cell = *queue_at(&queue, queue.head++);
 		const struct links links = links_of_cell(graph, cell);
-		fetch_ahead(marker, &queue);
-		if (queue.tail - queue.head < LOOKAHEAD &&
-		    cell - previous + NEARBY_CELLS > 2 * NEARBY_CELLS)
-			note_wait(marker);
 
-		if (marker->shortcuts && is_anchor(cell))
-			take_shortcuts(marker, &queue, cell);
+		fetch_ahead(marker, &queue);
+		take_shortcuts(marker, &queue, cell);
 		for (const struct link *link = links.first; link < links.end; link++) {
 			if (!follows(marker, *link))
 				hesitate_if_doubtful(marker, cell, *link);
@@ -330,14 +320,13 @@ void mark_pass(struct marker *marker, enum link_kind most_doubtful, enum verdict
 {
 	marker->most_doubtful = most_doubtful;
 	marker->verdict = verdict;
-	marker->waits = 0;
+	marker->shortcuts.link_kinds = (2U << most_doubtful) - 1;
+	marker->shortcuts.waits = 0;
 	marker->newly_pending = 0;
 	marker_visit_frontier(marker, seed, marker);
 
 	bool many = marker->newly_pending > marker->queue_size;
 	while (many || !spread_by_queue(marker))
 		many = sweep(marker) > marker->queue_size;
-
-	reserve_free(&marker->shortcuts_memory);
-	marker->shortcuts = NULL;
+	shortcuts_free(&marker->shortcuts);
 }

@@ -7,7 +7,6 @@
 struct marker {
 	const struct graph *graph;
 	uint8_t *verdicts; /* the cells' kinds */
-	struct budget *budget;
 	unsigned workers;
 	bool follow_foreign;
 	/* A bit for each marked cell with a link that was too doubtful for its pass. */
@@ -20,9 +19,7 @@ struct marker {
 	enum link_kind most_doubtful;
 	enum verdict verdict;
 	_Atomic uint64_t newly_pending;
-	uint64_t waits;			   /* for memory, with nothing else to do */
-	const struct shortcuts *shortcuts; /* of each anchor, once there have been many waits */
-	struct reserve shortcuts_memory;
+	struct shortcuts shortcuts;
 };
 
 static inline bool is_unmarked(uint8_t verdict)

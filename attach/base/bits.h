@@ -33,6 +33,12 @@ static inline unsigned lowest_bit(uint64_t word)
 	return (unsigned)__builtin_ctzll(word);
 }
 
+/* The index in its bitmap of the lowest of `bits`, which are from word number `word`. */
+static inline uint32_t bit_index(size_t word, uint64_t bits)
+{
+	return (uint32_t)(word * 64 + lowest_bit(bits));
+}
+
 static inline unsigned highest_bit(uint64_t word)
 {
 	return 63 - (unsigned)__builtin_clzll(word);

@@ -16,23 +16,35 @@ struct grouping {
 	struct plumber_scan *scan;
 	struct catalog *catalog;
 	struct groups *groups;
-	uint32_t *of_block;
+	struct block_cursor cursor;
 };
 
+/* Takes the lost blocks in address order, and returns the entry of each. */
+static uint32_t *next_lost(struct grouping *grouping, uint32_t number, struct block *block)
+{
+	const struct fold *fold = grouping->scan->fold;
+
+	if (!number)
+		grouping->cursor = blocks_in(grouping->scan, LOST_STATES);
+	grouping->cursor.next = fold_next(fold, grouping->cursor.next);
+	blocks_next(&grouping->cursor, block);
+	return &fold->entries[number];
+}
+
+/* A head's entry is given the position that its group has for now. */
 static struct plumber_error *add_head(struct grouping *grouping, struct map *positions,
-				      const struct cell *cell, const struct block *block,
-				      uint32_t *position)
+				      const struct block *block, uint32_t *entry)
 {
 	struct groups *groups = grouping->groups;
 	uint32_t type;
 
-	TRY(catalog_classify(grouping->catalog, cell, &type));
+	TRY(catalog_classify(grouping->catalog, &grouping->cursor.last, &type));
 	const uint64_t key = (uint64_t)type << 2 | block->state;
-	*position = map_get(positions, key);
-	if (*position == MAP_ABSENT) {
-		*position = (uint32_t)groups->list.count;
+	uint32_t position = map_get(positions, key);
+	if (position == MAP_ABSENT) {
+		position = (uint32_t)groups->list.count;
 		TRY(budget_charge(&grouping->scan->budget, 2 * sizeof(struct group)));
-		TRY(map_put(positions, key, *position));
+		TRY(map_put(positions, key, position));
 		TRY(vec_push(
 			&groups->list,
 			(struct group){ .public = { .id = catalog_type(grouping->catalog, type)->id,
@@ -40,25 +52,22 @@ static struct plumber_error *add_head(struct grouping *grouping, struct map *pos
 						    .example = block->address },
 					.type = type }));
 	}
-	groups->list.items[*position].public.count++;
+	groups->list.items[position].public.count++;
+	groups->list.items[position].public.bytes += block->size;
+	*entry = FOLD_HEAD | position;
 	return NULL;
 }
 
-/* Leaves the size of each block in `sizes`, since finding it again would cost as much. */
-static struct plumber_error *gather_heads(struct grouping *grouping, uint64_t *sizes)
+static struct plumber_error *gather_heads(struct grouping *grouping)
 {
-	const struct fold *fold = grouping->scan->fold;
 	CLEANUP(map_free) struct map positions = { 0 };
-	struct block_cursor cursor = blocks_in(grouping->scan, LOST_STATES);
 	struct block block;
 
-	for (uint32_t node = 0; node < fold->count; node++) {
-		cursor.next = fold->cells[node];
-		blocks_next(&cursor, &block);
-		sizes[node] = block.size;
-		if (fold->heads[node] == node)
-			TRY(add_head(grouping, &positions, &cursor.last, &block,
-				     &grouping->of_block[node]));
+	for (uint32_t number = 0; number < grouping->scan->fold->count; number++) {
+		uint32_t *entry = next_lost(grouping, number, &block);
+
+		if (*entry & FOLD_HEAD)
+			TRY(add_head(grouping, &positions, &block, entry));
 	}
 	return NULL;
 }
@@ -109,20 +118,18 @@ static void absorb_rare(const struct grouping *grouping, uint32_t *order, uint32
 			if (absorbs(grouping, &list[order[kin]], group)) {
 				becomes[order[i]] = order[kin];
 				list[order[kin]].public.count += group->public.count;
+				list[order[kin]].public.bytes += group->public.bytes;
 				group->public.count = 0;
 			}
 		}
 	}
 }
 
-static struct plumber_error *note_held(struct grouping *grouping, struct group *group,
-				       uint32_t node)
+static struct plumber_error *note_held(struct grouping *grouping, struct group *group)
 {
-	const struct cell cell =
-		cells_get(&grouping->scan->heap.cells, grouping->scan->fold->cells[node]);
 	uint32_t type;
 
-	TRY(catalog_classify(grouping->catalog, &cell, &type));
+	TRY(catalog_classify(grouping->catalog, &grouping->cursor.last, &type));
 	for (uint32_t i = 0; i < group->held_type_count; i++)
 		if (group->held_types[i] == type)
 			return NULL;
@@ -144,27 +151,39 @@ static bool is_worth_a_look(const struct examination *examination, uint64_t size
 		size != examination->last_size);
 }
 
-static struct plumber_error *add_up(struct grouping *grouping, const uint64_t *sizes,
-				    const uint32_t *becomes)
+static uint32_t position_of_head(const struct groups *groups, const struct fold *fold,
+				 uint32_t head)
+{
+	return groups->becomes[*fold_entry(fold, head) - FOLD_HEAD];
+}
+
+COUNTS_BITS static struct plumber_error *add_held(struct grouping *grouping)
 {
 	const struct fold *fold = grouping->scan->fold;
-	struct group *list = grouping->groups->list.items;
-	AUTO_FREE struct examination *examined =
-		calloc(grouping->groups->list.count + 1, sizeof(*examined));
+	struct groups *groups = grouping->groups;
+	AUTO_FREE struct examination *examined = calloc(groups->list.count + 1, sizeof(*examined));
+	uint64_t heads = 0;
+	struct block block;
 
 	if (!examined)
 		return error_no_memory();
-	for (uint32_t node = 0; node < fold->count; node++) {
-		const uint32_t position = becomes[grouping->of_block[fold->heads[node]]];
-		struct group *group = &list[position];
+	vec_for_each(group, &groups->list)
+		heads += group->public.blocks = group->public.count;
+	for (uint32_t number = 0; heads < fold->count && number < fold->count; number++) {
+		const uint32_t head = *next_lost(grouping, number, &block);
 
+		if (head & FOLD_HEAD)
+			continue;
+
+		const uint32_t position = position_of_head(groups, fold, head);
+		struct group *group = &groups->list.items[position];
 		group->public.blocks++;
-		group->public.bytes += sizes[node];
-		if (fold->heads[node] != node && group->held_type_count < HELD_TYPES &&
-		    is_worth_a_look(&examined[position], sizes[node])) {
+		group->public.bytes += block.size;
+		if (group->held_type_count < HELD_TYPES &&
+		    is_worth_a_look(&examined[position], block.size)) {
 			examined[position].count++;
-			examined[position].last_size = sizes[node];
-			TRY(note_held(grouping, group, node));
+			examined[position].last_size = block.size;
+			TRY(note_held(grouping, group));
 		}
 	}
 	return NULL;
@@ -179,12 +198,9 @@ static int compare_for_report(const void *left, const void *right, void *list)
 	       compare_u64(b->bytes, a->bytes) ?: compare_u64(a->id, b->id);
 }
 
-/* Drops the empty groups, sorts the rest, and points each head at its group's new position. */
-static struct plumber_error *put_in_order(struct grouping *grouping, uint32_t *order,
-					  const uint32_t *becomes)
+/* Drops the empty groups, and sorts the rest. */
+static struct plumber_error *put_in_order(struct groups *groups, uint32_t *order)
 {
-	const struct fold *fold = grouping->scan->fold;
-	struct groups *groups = grouping->groups;
 	const size_t count = groups->list.count;
 	AUTO_FREE uint32_t *moved_to = calloc(count + 1, sizeof(uint32_t));
 	struct group *sorted = calloc(count + 1, sizeof(*sorted));
@@ -200,9 +216,8 @@ static struct plumber_error *put_in_order(struct grouping *grouping, uint32_t *o
 		moved_to[order[i]] = (uint32_t)i;
 		sorted[groups->list.count++] = unsorted[order[i]];
 	}
-	for (uint32_t node = 0; node < fold->count; node++)
-		if (fold->heads[node] == node)
-			grouping->of_block[node] = moved_to[becomes[grouping->of_block[node]]];
+	for (size_t i = 0; i < count; i++)
+		groups->becomes[i] = moved_to[groups->becomes[i]];
 	return NULL;
 }
 
@@ -233,26 +248,21 @@ struct plumber_error *groups_run(struct plumber_scan *scan)
 {
 	struct grouping grouping = { .scan = scan,
 				     .groups = scan->groups = calloc(1, sizeof(struct groups)) };
-	CLEANUP(reserve_free) struct reserve sizes = { 0 };
 
 	if (!grouping.groups)
 		return error_no_memory();
 	TRY(catalog_get(scan, &grouping.catalog));
 	TRY(fold_run(scan));
-	TRY(reserve_whole(&grouping.groups->of_block, &scan->budget,
-			  scan->fold->count * sizeof(uint32_t)));
-	TRY(reserve_whole(&sizes, &scan->budget, scan->fold->count * sizeof(uint64_t)));
-	grouping.of_block = grouping.groups->of_block.base;
-	TRY(gather_heads(&grouping, sizes.base));
+	TRY(gather_heads(&grouping));
 
 	const size_t count = grouping.groups->list.count;
-	AUTO_FREE uint32_t *order = calloc(2 * count + 1, sizeof(uint32_t));
-	if (!order)
+	AUTO_FREE uint32_t *order = calloc(count + 1, sizeof(uint32_t));
+	grouping.groups->becomes = calloc(count + 1, sizeof(uint32_t));
+	if (!order || !grouping.groups->becomes)
 		return error_no_memory();
-	uint32_t *becomes = order + count;
-	absorb_rare(&grouping, order, becomes);
-	TRY(add_up(&grouping, sizes.base, becomes));
-	TRY(put_in_order(&grouping, order, becomes));
+	absorb_rare(&grouping, order, grouping.groups->becomes);
+	TRY(add_held(&grouping));
+	TRY(put_in_order(grouping.groups, order));
 	return name_groups(&grouping);
 }
 
@@ -263,14 +273,14 @@ void groups_free(struct groups *groups)
 	vec_for_each(group, &groups->list)
 		free(group->holder);
 	vec_free(&groups->list);
-	reserve_free(&groups->of_block);
+	free(groups->becomes);
 	free(groups);
 }
 
 const struct group *group_of(const struct plumber_scan *scan, uint32_t cell)
 {
-	const uint32_t *of_block = scan->groups->of_block.base;
+	uint32_t head = cell;
 
-	return &scan->groups->list
-			.items[of_block[scan->fold->heads[ranked_before(scan->fold->lost, cell)]]];
+	fold_head_of(scan, cell, &head);
+	return &scan->groups->list.items[position_of_head(scan->groups, scan->fold, head)];
 }

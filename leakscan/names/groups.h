@@ -20,9 +20,8 @@ struct group {
 };
 
 struct groups {
-	VEC(struct group) list;	 /* LEAKED ones first, each kind largest first */
-	struct reserve of_block; /* uint32_t: for each lost block that is a head, the position of
-				    its group */
+	VEC(struct group) list; /* LEAKED ones first, each kind largest first */
+	uint32_t *becomes;	/* the position in that list, by what a head's entry says */
 };
 
 /* Fills in scan->groups. */

@@ -225,6 +225,7 @@ static const struct shape shapes[] = {
 	{ "two-way", SMALL, link_both_ways, NULL },
 	{ "pointers", SMALL, link_every_word, NULL },
 	{ "lost", SMALL, link_as_graph, drop_root },
+	{ "lost-list", SMALL, link_as_list, drop_root },
 	{ "buffers", SMALL, link_as_graph, add_buffers },
 	{ "threads", SMALL, link_as_graph, add_threads },
 	{ "mappings", SMALL, link_as_graph, add_mappings },

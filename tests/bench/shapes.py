@@ -23,6 +23,7 @@ SHAPES = {
     "pointers": Shape("{:,} blocks that are all pointers", "pointers", 1),
     "litter": Shape("{:,} leaks, each on its own", "small", 1, all_leaked=True),
     "lost": Shape("{:,} leaks in one tangle", "lost", 1),
+    "lost-list": Shape("{:,} leaks in one list", "lost-list", 1),
     "buffers": Shape("4 GiB of big buffers", "buffers"),
     "threads": Shape("1,000 threads", "threads"),
     "mappings": Shape("60,000 mappings", "mappings"),

@@ -228,7 +228,7 @@ static void check_list(uint64_t seed, unsigned extras, unsigned workers)
 	ck_assert(memchr(expected, VERDICT_MAYBE, count) &&
 		  memchr(expected, VERDICT_LEAKED, count));
 	/* Without shortcuts, there would be one for each node of that quarter. */
-	ck_assert_uint_lt(marker.waits, count / 16);
+	ck_assert_uint_lt(marker.shortcuts.waits, count / 16);
 }
 
 START_TEST(shortcuts_through_a_list_change_no_verdict)

@@ -1,0 +1,11 @@
+/* Which block of a cycle is to be its head. By addresses, one bug would get several ids. */
+#pragma once
+
+#include "leakscan/names/fold.h"
+
+/*
+ * Lists the lost cells in `open` that have a link, as uint32_t, the fittest first. It uses their
+ * entries in the fold for scratch.
+ */
+struct plumber_error *fitness_order(struct plumber_scan *scan, const uint64_t *open,
+				    struct reserve *order, size_t *count);
