@@ -14,17 +14,30 @@ struct marker {
 	uint32_t *queue;
 	uint32_t queue_size;
 	struct reserve hesitant_memory, queue_memory;
+	struct reserve bitmaps; /* see waves.h */
 
 	/* Of the pass under way. */
 	enum link_kind most_doubtful;
 	enum verdict verdict;
-	_Atomic uint64_t newly_pending;
+	uint64_t seeds;
 	struct shortcuts shortcuts;
 };
 
 static inline bool is_unmarked(uint8_t verdict)
 {
 	return verdict <= CELL_UNSURE;
+}
+
+static inline bool marker_follows(const struct marker *marker, struct link link)
+{
+	return link_is_to_cell(link) && link_kind(link) <= marker->most_doubtful;
+}
+
+/* For a link of `cell` that is not followed. Workers must keep to whole words of the bitmap. */
+static inline void marker_hesitate(struct marker *marker, uint32_t cell, struct link link)
+{
+	if (link_is_to_cell(link))
+		bitmap_set(marker->hesitant, cell);
 }
 
 struct plumber_error *marker_init(struct marker *marker, struct plumber_scan *scan);
