@@ -58,33 +58,51 @@ static struct plumber_error *parse_mapping(char *line, mapping_vec *mappings)
 	return vec_last(mappings)->path ? NULL : error_no_memory();
 }
 
+static void parse_flags(const char *line, struct mapping *mapping)
+{
+	if (strstr(line, " ht"))
+		mapping->flags |= MAPPING_HUGETLB;
+	if (strstr(line, " io") || strstr(line, " pf"))
+		mapping->flags |= MAPPING_DEVICE;
+	if ((mapping->flags & MAPPING_SHARED) && !strstr(line, " mw"))
+		mapping->flags |= MAPPING_NEVER_WRITTEN;
+	if (strstr(line, " dc") || strstr(line, " wf"))
+		mapping->flags |= MAPPING_NOT_FORKED;
+	if (strstr(line, " um"))
+		mapping->flags |= MAPPING_USER_PAGED;
+	if (strstr(line, " uw") || strstr(line, " ui"))
+		mapping->flags |= MAPPING_USER_WATCHED;
+}
+
+static bool has_key(const char *line, size_t length, const char *key)
+{
+	return length == strlen(key) && memcmp(line, key, length) == 0;
+}
+
+/* There are some 25 lines for each mapping, and most are of no use. */
 static void parse_detail(struct process *process, const char *line, struct mapping *mapping)
 {
-	const uint64_t bytes = strtoull(line + strcspn(line, " "), NULL, 10) * KIB;
+	const char *value = strchrnul(line, ' ');
+	const size_t length = (size_t)(value - line);
+	uint64_t *total = NULL;
 
-	if (starts_with(line, "Swap:")) {
-		mapping->swapped_bytes = bytes;
-		mapping->private_bytes += bytes;
-	} else if (starts_with(line, "Anonymous:") || strstr(line, "_Hugetlb:")) {
-		mapping->private_bytes += bytes;
-	} else if (starts_with(line, "Rss:")) {
-		mapping->resident_bytes = bytes;
-	} else if (starts_with(line, "AnonHugePages:") || strstr(line, "PmdMapped:")) {
-		process->transparent_huge += bytes;
-	} else if (starts_with(line, "VmFlags:")) {
-		if (strstr(line, " ht"))
-			mapping->flags |= MAPPING_HUGETLB;
-		if (strstr(line, " io") || strstr(line, " pf"))
-			mapping->flags |= MAPPING_DEVICE;
-		if ((mapping->flags & MAPPING_SHARED) && !strstr(line, " mw"))
-			mapping->flags |= MAPPING_NEVER_WRITTEN;
-		if (strstr(line, " dc") || strstr(line, " wf"))
-			mapping->flags |= MAPPING_NOT_FORKED;
-		if (strstr(line, " um"))
-			mapping->flags |= MAPPING_USER_PAGED;
-		if (strstr(line, " uw") || strstr(line, " ui"))
-			mapping->flags |= MAPPING_USER_WATCHED;
-	}
+	if (has_key(line, length, "VmFlags:"))
+		parse_flags(value, mapping);
+	else if (has_key(line, length, "Rss:"))
+		total = &mapping->resident_bytes;
+	else if (has_key(line, length, "Swap:"))
+		total = &mapping->swapped_bytes;
+	else if (has_key(line, length, "Anonymous:") || has_key(line, length, "Shared_Hugetlb:") ||
+		 has_key(line, length, "Private_Hugetlb:"))
+		total = &mapping->private_bytes;
+	else if (has_key(line, length, "AnonHugePages:") ||
+		 has_key(line, length, "ShmemPmdMapped:") ||
+		 has_key(line, length, "FilePmdMapped:"))
+		total = &process->transparent_huge;
+	if (total)
+		*total += strtoull(value, NULL, 10) * KIB;
+	if (total == &mapping->swapped_bytes)
+		mapping->private_bytes += mapping->swapped_bytes;
 }
 
 static void inherit_details(mapping_vec *mappings, const mapping_vec *earlier)
@@ -106,14 +124,17 @@ struct plumber_error *maps_read(struct process *process, int dir, bool detailed,
 				mapping_vec *mappings)
 {
 	const int fd = openat(dir, detailed ? "smaps" : "maps", O_RDONLY | O_CLOEXEC);
+	char buffer[4 * PAGE]; /* stdio would read a KiB at a time */
 	CLEANUP(fclosep) FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
 	AUTO_FREE char *line = NULL;
 	size_t capacity = 0;
 
+	if (file)
+		setvbuf(file, buffer, _IOFBF, sizeof(buffer));
 	if (detailed)
 		process->transparent_huge = 0;
 	while (file && getline(&line, &capacity, file) > 0) {
-		line[strcspn(line, "\n")] = '\0';
+		*strchrnul(line, '\n') = '\0';
 		if (!isupper((unsigned char)line[0]))
 			TRY(parse_mapping(line, mappings));
 		else if (mappings->count)
