@@ -118,7 +118,7 @@ size_t memory_read(struct plumber_target *target, const struct mapping *mapping,
 				 buffer, size);
 
 	if (copy && !mapping_is_frozen_by_fork(mapping) && mapping_is_surveyed(mapping))
-		return copy_read_saved(copy, address, buffer, size);
+		return copy_read_saved(process, mapping, address, buffer, size);
 	if (copy && mapping_is_frozen_by_fork(mapping) && !ranges_have(&copy->faithful, address))
 		return 0;
 

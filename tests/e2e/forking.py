@@ -45,6 +45,14 @@ class ForkCase(holding.HoldCase):
         self.assertEqual(report["scan"]["capture"], "fork", report["scan"]["warnings"])
         return report
 
+    def assert_stopped_instead(self, target, cause):
+        if not target.facts.get("possible", True):
+            self.skipTest("the target lacks the privilege")
+        scan = harness.plumber(*target.source, *FORK, "--json", status=(0, 1)).json()["scan"]
+        self.assertEqual(scan["capture"], "stop")
+        (warning,) = (each for each in scan["warnings"] if each["code"] == "fork_unsafe")
+        self.assertIn(cause, warning["message"])
+
     def copies(self, target):
         """Those that the target's parent has adopted and not yet reaped."""
         return children(target.process.pid) - {target.pid}

@@ -88,6 +88,14 @@ class Results(forking.ForkCase):
         self.assertEqual(schemas.validate(run.json())["snapshot"]["capture"], "fork")
         self.assert_truth(target, source=["-c", path], status=1)
 
+    def test_program_that_keeps_its_own_file_from_a_fork(self):
+        target, path = self.scene("unforked-program"), self.scratch() / "snapshot"
+        live = self.forked_report(target)
+        harness.plumber("snapshot", *target.source, *FORK, "-o", path, status=0)
+        saved = harness.plumber("-c", path, "--json", status=1).json()
+        self.assertEqual((saved["target"]["build_id"], saved["scan"]["warnings"]),
+                         (live["target"]["build_id"], []))
+
     def test_sample(self):
         target = self.scene("idle")
         run = harness.plumber("sample", *target.source, *FORK, "--history", "-", status=0)
@@ -154,14 +162,6 @@ class TheCopy(forking.ForkCase):
 
 @harness.libc_independent
 class Hazards(forking.ForkCase):
-    def assert_stopped_instead(self, target, cause):
-        if not target.facts.get("possible", True):
-            self.skipTest("the target lacks the privilege")
-        scan = harness.plumber(*target.source, *FORK, "--json", status=(0, 1)).json()["scan"]
-        self.assertEqual(scan["capture"], "stop")
-        (warning,) = (each for each in scan["warnings"] if each["code"] == "fork_unsafe")
-        self.assertIn(cause, warning["message"])
-
     def check(self, scenario, cause):
         target = self.scene(scenario)
         self.assert_stopped_instead(target, cause)

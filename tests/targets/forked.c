@@ -177,11 +177,29 @@ static void unfrozen(void)
 	alloc_lost(SMALL);
 }
 
+static void unforked_program(void)
+{
+	/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+	extern char __executable_start[];
+
+	idle();
+	REQUIRE(madvise(__executable_start, PAGE, MADV_DONTFORK) == 0);
+}
+
 /* A command marks the page. */
 static void undecided(void)
 {
 	undecided_page = map_with_advice(MAP_PRIVATE, MADV_NORMAL);
 	*undecided_page = truth_alloc("held", SMALL, TRUTH_REACHED);
+}
+
+/* Stores to so much of the ballast, and changes nothing. */
+static void rewrite(size_t bytes)
+{
+	void *volatile *block = scenario_kept;
+
+	for (size_t done = 0; block && done < bytes; done += KIB, block = *block)
+		*block = *block;
 }
 
 static void obey(const char *command)
@@ -190,6 +208,8 @@ static void obey(const char *command)
 		REQUIRE(madvise(undecided_page, PAGE, MADV_DONTFORK) == 0);
 	if (strcmp(command, "wipeonfork") == 0)
 		REQUIRE(madvise(undecided_page, PAGE, WIPE_ON_FORK) == 0);
+	if (strncmp(command, "rewrite ", strlen("rewrite ")) == 0)
+		rewrite(strtoul(command + strlen("rewrite "), NULL, 10) * MIB);
 	inspect(command);
 }
 
@@ -362,6 +382,7 @@ int main(int argc, char **argv)
 		{ "computing", computing },
 		{ "napping", napping },
 		{ "unfrozen", unfrozen },
+		{ "unforked-program", unforked_program },
 		{ "undecided", undecided },
 		{ "shuttling", shuttling },
 		{ "carved-stack", carved_stack },

@@ -188,8 +188,24 @@ void copy_forget(struct process *process)
 	free(copy);
 }
 
-size_t copy_read_saved(const struct copy *copy, uint64_t address, void *buffer, size_t size)
+/* Reads within one page, which was not saved. */
+static size_t read_unsaved(struct process *process, const struct mapping *mapping, uint64_t address,
+			   void *buffer, size_t size)
 {
+	const struct content *content = &process->copy->content;
+
+	if (ranges_have(&content->written, address) || ranges_have(&content->omitted, address))
+		return 0;
+	if ((mapping->flags & (MAPPING_FILE | MAPPING_SHARED)) == MAPPING_FILE)
+		return target_read_file(&process->target, mapping, address, buffer, size);
+	memset(buffer, 0, size);
+	return size;
+}
+
+size_t copy_read_saved(struct process *process, const struct mapping *mapping, uint64_t address,
+		       void *buffer, size_t size)
+{
+	const struct copy *copy = process->copy;
 	size_t done = 0;
 
 	while (done < size) {
@@ -204,11 +220,8 @@ size_t copy_read_saved(const struct copy *copy, uint64_t address, void *buffer, 
 			       (const char *)copy->saved_bytes.base + run->offset +
 				       (at - run->range.start),
 			       part);
-		} else if (ranges_have(&copy->content.written, at) ||
-			   ranges_have(&copy->content.omitted, at)) {
+		} else if (read_unsaved(process, mapping, at, (char *)buffer + done, part) < part) {
 			break;
-		} else {
-			memset((char *)buffer + done, 0, part);
 		}
 		done += part;
 	}

@@ -47,4 +47,5 @@ static inline bool mapping_is_surveyed_in_copy(const struct mapping *mapping)
 }
 
 /* For a mapping that a fork does not freeze. What was not saved had never been written to. */
-size_t copy_read_saved(const struct copy *copy, uint64_t address, void *buffer, size_t size);
+size_t copy_read_saved(struct process *process, const struct mapping *mapping, uint64_t address,
+		       void *buffer, size_t size);
