@@ -5,6 +5,7 @@
 #include "heapwalk/musl/frame.h"
 
 #define UNIT_SHIFT 4
+#define GROUPS_PER_CLOCK 256 /* a look at it costs more than a group does */
 
 static struct plumber_error *add_large_block(struct musl *musl, const struct group *group)
 {
@@ -88,7 +89,8 @@ struct plumber_error *musl_add_regions(struct musl *musl)
 	struct range outer = { 0 };
 
 	musl->group_count = 0;
-	for (uint32_t i = 0; i < count && !target_overdue(musl->target); i++) {
+	for (uint32_t i = 0; i < count && (i % GROUPS_PER_CLOCK || !target_overdue(musl->target));
+	     i++) {
 		const struct group group = musl->groups[i];
 		const bool fits = group.home == HOME_SLOT
 					  ? group_range(&group).end <= outer.end

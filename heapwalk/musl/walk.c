@@ -3,6 +3,7 @@
  * does, and whatever comes between its last byte and the next block is the slack of that cell.
  */
 #include "heapwalk/musl/frame.h"
+#include "heapwalk/musl/plain.h"
 #include "heapwalk/traits.h"
 
 /* Two cells for each slot of a group, and its header and its end. */
@@ -164,6 +165,41 @@ static inline struct plumber_error *visit_slot(struct musl *musl, struct level *
 	return NULL;
 }
 
+/* Nothing about the next slots is out of the ordinary up to here, as far as records tell. */
+static uint64_t plain_limit(const struct musl *musl, const struct level *level)
+{
+	const struct walk *walk = &musl->walk;
+	const struct group *inner = group_before(musl, window_end(walk));
+
+	if (!walk->window.bytes || !walk->window.shift ||
+	    level->slot_start < walk->window.start + TAG_SIZE ||
+	    level->stride > PLAIN_STRIDE_LIMIT || level->in_hand || musl->busy.in_flight.count ||
+	    musl->first_thread_gone)
+		return 0;
+	return inner ? inner->address : window_end(walk);
+}
+
+/* False if the next slot is not plain. */
+static inline bool visit_plain_slots(struct musl *musl, struct level *level)
+{
+	struct walk *walk = &musl->walk;
+	const uint64_t limit = plain_limit(musl, level), base = walk->window.start;
+	struct plain_slots slots;
+
+	if (limit < level->slot_start + level->stride ||
+	    !plain_slots_find(level, &walk->window, limit, &slots))
+		return false;
+
+	const uint32_t last = slots.count - 1;
+	close_cell(musl, base + slots.starts[0]);
+	plain_slots_add(&slots, walk->region, &walk->window, &musl->heap->cells);
+	walk->previous_end = last ? base + slots.ends[last - 1] : walk->latest.end;
+	walk->latest = (struct range){ base + slots.starts[last], base + slots.ends[last] };
+	level->slot += slots.count;
+	level->slot_start += slots.count * level->stride;
+	return true;
+}
+
 /* Visits the slots whose tags come before `end`. */
 __attribute__((flatten)) static struct plumber_error *walk_up_to(struct musl *musl, uint64_t end)
 {
@@ -177,7 +213,7 @@ __attribute__((flatten)) static struct plumber_error *walk_up_to(struct musl *mu
 				walk->depth--;
 			else if (level->slot_start > end)
 				return NULL;
-			else
+			else if (!visit_plain_slots(musl, level))
 				TRY(visit_slot(musl, level));
 			continue;
 		}

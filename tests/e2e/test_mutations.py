@@ -98,3 +98,36 @@ class Mutations(harness.TestCase):
                 for offset, value, _ in changes:
                     os.pwrite(file.fileno(), WORD.pack(value), offset)
         self.assertGreater(noticed, 0)
+
+
+@harness.libc_independent
+class MuslsTwoWalks(harness.TestCase):
+    """--unaligned leaves out the quick way through a group."""
+
+    def cells(self, path, *options):
+        blocks = harness.plumber("-c", path, "--dump-blocks", *options, status=(0, 1, 3)).blocks()
+        return {(block.address, block.size, block.state == harness.FREE)
+                for block in blocks.values()}
+
+    def test_they_agree_whatever_is_written_around_the_blocks(self):
+        cores.require("musl-gcc")
+        program = harness.build("random_program.c", compiler="musl-gcc", libs=())
+        with cores.Dumpable(self.scratch(), "1", program=program) as target:
+            target.send("play")
+            path = target.snapshot()
+        core, sound = cores.Core(path), self.cells(path)
+        offsets = {address: offset for offset, address, _ in written_pages(core)}
+        edges = [edge for address, size, free in sorted(sound) if not free
+                 for edge in (*range(address - 4, address),
+                              *range(address + size, address + size + 16))
+                 if edge & -PAGE in offsets]
+
+        for seed in range(test_busy.repeats(20, in_matrix=20, soak=500)):
+            rng, data = random.Random(seed), bytearray(core.data)
+            for edge in rng.sample(edges, 200):
+                data[offsets[edge & -PAGE] + edge % PAGE] ^= 1 << rng.randrange(8)
+            path.write_bytes(data)
+            with self.subTest(seed=seed):
+                found = self.cells(path)
+                self.assertEqual(found, self.cells(path, "--unaligned"))
+                self.assertNotEqual(found, sound)
