@@ -3,7 +3,7 @@
 #define SMALLEST_CELL 8
 /* A walk may add a few cells at a region's edges beyond those that its bytes account for. */
 #define SPARE_CELLS 8
-#define CELLS_PER_LANDMARK 64
+#define NEARBY_WORDS 8
 #define STARTS_AT_ONCE 8
 
 #define ALIGNMENT (2 * WORD)
@@ -109,11 +109,8 @@ struct plumber_error *cells_index(struct cells *cells, struct budget *budget)
 /* The start of a cell whose bit is in one of the region's words from `low` up to `high`. */
 static uint64_t select_start(const struct region *region, uint32_t number, size_t low, size_t high)
 {
-	while (high - low > 1) {
-		const size_t middle = low + (high - low) / 2;
-
-		*(region->starts[middle].rank <= number ? &low : &high) = middle;
-	}
+	for (size_t count = high - low; count > 1; count -= count / 2)
+		low += count / 2 * (region->starts[low + count / 2].rank <= number);
 
 	const struct ranked_word *word = &region->starts[low];
 	return region_address(region, low * 64 + nth_bit(word->bits, number - word->rank));
@@ -167,13 +164,26 @@ struct cell cells_get(const struct cells *cells, uint32_t number)
 	return (struct cell){ region, number, start_by_landmarks(cells, region, number) };
 }
 
+/* Looks in the few words of the bitmap from an earlier cell's on. Returns 0 if it is not there. */
+static uint64_t start_nearby(const struct cell *earlier, uint32_t number)
+{
+	const struct region *region = earlier->region;
+	const size_t first = region_granule(region, earlier->start) / 64;
+
+	if (first + NEARBY_WORDS >= start_words(region) || region->starts[first].rank > number ||
+	    region->starts[first + NEARBY_WORDS].rank <= number)
+		return 0;
+	return select_start(region, number, first, first + NEARBY_WORDS);
+}
+
 void cells_seek(const struct cells *cells, struct cell *cell, uint32_t number)
 {
 	if (cell->region && number == cell->number + 1)
 		cell_advance(cell);
 	else if (cell->region && number <= cell->region->last_cell)
 		*cell = (struct cell){ cell->region, number,
-				       start_by_landmarks(cells, cell->region, number) };
+				       start_nearby(cell, number)
+					       ?: start_by_landmarks(cells, cell->region, number) };
 	else
 		*cell = cells_get(cells, number);
 }
@@ -230,6 +240,11 @@ void cells_take_batch(const struct cell *first, uint32_t end, struct cell_batch 
 
 	const bool ends_region = batch->end == region->last_cell;
 	const size_t count = batch->end - batch->first;
+	if (count == 1) {
+		batch->starts[0] = first->start;
+		batch->starts[1] = cell_end(first);
+		return;
+	}
 	list_starts(region, first->start, count + !ends_region, batch->starts);
 	if (ends_region)
 		batch->starts[count] = region->range.end;

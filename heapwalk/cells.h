@@ -19,6 +19,7 @@
 /* How many entries past those asked for cells_list_starts() may scribble on. */
 #define STARTS_OVERRUN 64
 #define CELL_BATCH 128
+#define CELLS_PER_LANDMARK 64
 
 enum cell_kind {
 	CELL_USED,
@@ -206,6 +207,22 @@ static inline uint64_t cell_end(const struct cell *cell)
 	while (!later)
 		later = region->starts[++word].bits;
 	return region_address(region, word * 64 + lowest_bit(later));
+}
+
+/* Start fetching what cells_get() will read: first the one, and some time later the other. */
+static inline void cells_prefetch_landmark(const struct cells *cells, uint32_t number)
+{
+	__builtin_prefetch(&cells->landmarks[number / CELLS_PER_LANDMARK]);
+}
+
+PREFETCHES static inline void cells_prefetch_start(const struct cells *cells, uint32_t number)
+{
+	const uint32_t *landmark = &cells->landmarks[number / CELLS_PER_LANDMARK];
+	const struct ranked_word *words = cells->starts_memory.base;
+
+	ranked_prefetch(words, 64 * (uint64_t)landmark[0]);
+	ranked_prefetch(words, 32 * ((uint64_t)landmark[0] + landmark[1]));
+	ranked_prefetch(words, 64 * (uint64_t)landmark[1]);
 }
 
 /* The bytes at its end that the program may not use. */

@@ -4,7 +4,7 @@
 
 #define CELLS_PER_TASK 65536
 /* Wanted blocks that are further apart than this are not worth a batch. */
-#define DENSE_GAP 8
+#define DENSE_GAP 2
 
 /* False if the cell is no block. */
 static bool verdict_state(unsigned verdict, enum plumber_state *state)

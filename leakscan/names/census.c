@@ -175,6 +175,7 @@ static struct plumber_error *enrol_blocks(struct plumber_scan *scan, const struc
 		struct voter voter = { .link = flood->sources.items[visit.source].link,
 				       .cell = visit.cell };
 
+		flood_fetch_ahead(flood, i, step);
 		TRY(catalog_classify(scan->catalog, &cell, &voter.type));
 		TRY(vec_push(voters, voter));
 		step = i < SHAPES_SAMPLED / 4 ? 1 : stride;

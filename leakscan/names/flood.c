@@ -66,18 +66,26 @@ static struct plumber_error *look_into(struct flood *flood, struct visit visit)
 	return NULL;
 }
 
-struct plumber_error *flood_advance(struct flood *flood, size_t count)
+void flood_fetch_ahead(const struct flood *flood, size_t visit, size_t step)
 {
 	const struct graph *graph = &flood->scan->graph;
 
-	for (; count && flood_can_advance(flood); count--) {
-		const struct visit *next = &flood->visits.items[flood->done++];
+	if (visit + 2 * step * AHEAD >= flood->visits.count)
+		return;
 
-		if (flood->visits.count - flood->done > 2 * (size_t)AHEAD) {
-			graph_prefetch_cell(graph, next[2 * (size_t)AHEAD].cell);
-			__builtin_prefetch(links_of_cell(graph, next[AHEAD].cell).first);
-		}
-		TRY(look_into(flood, *next));
+	const uint32_t near = flood->visits.items[visit + step * AHEAD].cell;
+	const uint32_t far = flood->visits.items[visit + 2 * step * AHEAD].cell;
+	graph_prefetch_cell(graph, far);
+	cells_prefetch_landmark(graph->cells, far);
+	__builtin_prefetch(links_of_cell(graph, near).first);
+	cells_prefetch_start(graph->cells, near);
+}
+
+struct plumber_error *flood_advance(struct flood *flood, size_t count)
+{
+	for (; count && flood_can_advance(flood); count--) {
+		flood_fetch_ahead(flood, flood->done, 1);
+		TRY(look_into(flood, flood->visits.items[flood->done++]));
 	}
 	return NULL;
 }

@@ -29,6 +29,9 @@ struct plumber_error *flood_start(struct flood *flood, struct plumber_scan *scan
 				  const struct flood *earlier);
 /* Looks into up to `count` more blocks. */
 struct plumber_error *flood_advance(struct flood *flood, size_t count);
+/* For a loop that is at one visit, and goes on by `step`: fetches the places and links of later
+ * ones. */
+void flood_fetch_ahead(const struct flood *flood, size_t visit, size_t step);
 void flood_free(struct flood *flood);
 
 static inline bool flood_can_advance(const struct flood *flood)

@@ -137,11 +137,14 @@ static struct plumber_error *fold_under_unheld(struct folding *folding)
 
 	find_held(folding, folding->spare);
 	for (size_t word = 0; word < folding->words; word++) {
-		for (uint64_t bits = folding->open[word] & ~held[word]; bits; bits &= bits - 1) {
-			const uint32_t cell = bit_index(word, bits);
+		struct claim heads[64];
+		size_t count = 0;
 
-			TRY(stake(folding, &(struct claim){ cell, cell }, 1));
-		}
+		for (uint64_t bits = folding->open[word] & ~held[word]; bits; bits &= bits - 1)
+			heads[count++] =
+				(struct claim){ bit_index(word, bits), bit_index(word, bits) };
+		if (count)
+			TRY(stake(folding, heads, count));
 		TRY(settle(folding, BATCH));
 	}
 	return settle(folding, 0);

@@ -11,6 +11,7 @@
 /* Random bytes now and then spell a word. */
 #define TEXT_RARITY 1000
 #define KIN_EXAMINED 8
+#define NO_GROUP UINT64_MAX
 
 struct grouping {
 	struct plumber_scan *scan;
@@ -32,19 +33,21 @@ static uint32_t *next_lost(struct grouping *grouping, uint32_t number, struct bl
 }
 
 /* A head's entry is given the position that its group has for now. */
-static struct plumber_error *add_head(struct grouping *grouping, struct map *positions,
+static struct plumber_error *add_head(struct grouping *grouping, u64_vec *positions,
 				      const struct block *block, uint32_t *entry)
 {
 	struct groups *groups = grouping->groups;
 	uint32_t type;
 
 	TRY(catalog_classify(grouping->catalog, &grouping->cursor.last, &type));
-	const uint64_t key = (uint64_t)type << 2 | block->state;
-	uint32_t position = map_get(positions, key);
-	if (position == MAP_ABSENT) {
-		position = (uint32_t)groups->list.count;
+	const size_t key = 2 * (size_t)type + (block->state == PLUMBER_LEAKED);
+	while (positions->count <= key)
+		TRY(vec_push(positions, NO_GROUP));
+
+	uint64_t position = positions->items[key];
+	if (position == NO_GROUP) {
+		position = positions->items[key] = groups->list.count;
 		TRY(budget_charge(&grouping->scan->budget, 2 * sizeof(struct group)));
-		TRY(map_put(positions, key, position));
 		TRY(vec_push(
 			&groups->list,
 			(struct group){ .public = { .id = catalog_type(grouping->catalog, type)->id,
@@ -54,13 +57,13 @@ static struct plumber_error *add_head(struct grouping *grouping, struct map *pos
 	}
 	groups->list.items[position].public.count++;
 	groups->list.items[position].public.bytes += block->size;
-	*entry = FOLD_HEAD | position;
+	*entry = FOLD_HEAD | (uint32_t)position;
 	return NULL;
 }
 
 static struct plumber_error *gather_heads(struct grouping *grouping)
 {
-	CLEANUP(map_free) struct map positions = { 0 };
+	AUTO_VEC u64_vec positions = { 0 };
 	struct block block;
 
 	for (uint32_t number = 0; number < grouping->scan->fold->count; number++) {

@@ -85,12 +85,12 @@ static struct shape shape_by_links(const struct plumber_scan *scan, const struct
 	const struct range words = layout_range(cell, size);
 	const struct link *link = links.first;
 
-	if (link < links.end && graph->shift == 0) {
+	if (graph->shift == 0) {
 		for (uint64_t at;
 		     link < links.end && (at = graph_link_address(graph, link)) < words.end; link++)
 			if (at % WORD == 0)
 				note_pointer(scan, link, (at - words.start) / WORD, &shape);
-	} else if (link < links.end) {
+	} else {
 		for (uint64_t bits = kept_words(graph, words, hint); bits; bits &= bits - 1)
 			note_pointer(scan, link++, lowest_bit(bits), &shape);
 	}
@@ -104,7 +104,11 @@ struct shape shape_of_sized(const struct plumber_scan *scan, const struct cell *
 	const struct graph *graph = &scan->graph;
 	const struct links links = links_of_cell(graph, cell->number);
 
-	if (graph->shift && links.first < links.end && are_few_and_plain(links)) {
+	if (links.first == links.end)
+		return (struct shape){ .size = size,
+				       .text = cells_has_trait(graph->cells, cell->number,
+							       TRAIT_TEXT) };
+	if (graph->shift && are_few_and_plain(links)) {
 		const uint64_t layout = kept_words(graph, layout_range(cell, size), hint);
 
 		/* Blocks mostly come in address order. */
