@@ -1,4 +1,7 @@
-/* Which block of a cycle is to be its head. By addresses, one bug would get several ids. */
+/*
+ * Which block of a cycle is fittest to be its head: a C++ object, or else the largest, and among
+ * equals the one with the highest id. Addresses have no say, or one bug would get several ids.
+ */
 #pragma once
 
 #include "leakscan/names/fold.h"

@@ -2,9 +2,9 @@
  * A lost block that no other points to is a head, and claims all that it leads to. What is left
  * hangs from cycles. A depth-first search would find those, but waits for memory at every step.
  *
- * So the remaining blocks take turns to claim, the fittest first. Nothing outside a topmost cycle
- * leads into it, so its fittest block is sure to get a turn. Others get one too, if they are fitter
- * than the cycle that holds them, but then they come earlier than its head. So the turns are
+ * So the remaining blocks take turns to claim, in the order of fitness.h. Nothing outside a topmost
+ * cycle leads into it, so its fittest block is sure to get a turn. Others get one too, if they are
+ * fitter than the cycle that holds them, but then they come earlier than its head. So the turns are
  * taken once more, from last to first, and now only the heads get one.
  */
 #include "leakscan/names/fold.h"
@@ -156,6 +156,15 @@ static struct plumber_error *take_turn(struct folding *folding, uint32_t cell)
 	return settle(folding, 0);
 }
 
+static bool any_open(const struct folding *folding)
+{
+	uint64_t any = 0;
+
+	for (size_t word = 0; word < folding->words; word++)
+		any |= folding->open[word];
+	return any;
+}
+
 static struct plumber_error *fold_under_cycles(struct folding *folding)
 {
 	CLEANUP(reserve_free) struct reserve order = { 0 };
@@ -164,8 +173,6 @@ static struct plumber_error *fold_under_cycles(struct folding *folding)
 	TRY(fitness_order(folding->scan, folding->open, &order, &count));
 
 	uint32_t *cells = order.base;
-	if (!count)
-		return NULL;
 	memcpy(folding->spare, folding->open, folding->words * WORD);
 	for (size_t i = 0; i < count; i++) {
 		if (bitmap_test(folding->open, cells[i])) {
@@ -208,7 +215,7 @@ static struct plumber_error *fold_state(struct folding *folding, enum plumber_st
 				    .verdicts = blocks_in(scan, STATE_BIT(state)).verdicts,
 				    .link_kinds = JOINING_KINDS };
 	TRY(fold_under_unheld(folding));
-	return fold_under_cycles(folding);
+	return any_open(folding) ? fold_under_cycles(folding) : NULL;
 }
 
 static struct plumber_error *number_lost(struct plumber_scan *scan, struct fold *fold, size_t words)

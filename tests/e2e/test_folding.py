@@ -4,10 +4,12 @@ import array
 import random
 
 import harness
+from test_names import cxx_service, leaked_groups, leaks
 
 SMALL = 120
 # No remainder that malloc adds can make up for this.
 STEP = 32
+NO_BLOCK = 2**32 - 1
 
 
 def descendants(links, start):
@@ -22,7 +24,7 @@ def descendants(links, start):
 
 @harness.libc_independent
 class Folding(harness.TestCase):
-    def fold(self, sizes, links):
+    def fold(self, sizes, links, *options):
         """Loses such blocks, and returns the head that each is given. Heads must differ in size."""
         numbers = array.array("I", [len(sizes)])
         for block, size in enumerate(sizes):
@@ -30,7 +32,7 @@ class Folding(harness.TestCase):
         plan = self.scratch() / "plan"
         plan.write_bytes(numbers.tobytes())
         with harness.Target(harness.build("tangles.c"), plan) as target:
-            report = harness.plumber(*target.source, "--json", "--all", status=1).json()
+            report = harness.plumber(*target.source, "--json", "--all", *options, status=1).json()
 
         def number(address):
             return int(target.blocks[int(address, 16)].name)
@@ -86,3 +88,19 @@ class Folding(harness.TestCase):
             for block in (*members, first, second):
                 expected[block] = members[0]
         self.assertEqual(self.fold(sizes, links), expected)
+
+    def test_a_tangle_of_many_shapes_takes_no_memory_for_each(self):
+        draw, count = random.Random(1), 30000
+        sizes = [SMALL + STEP * draw.randrange(12) for _ in range(count)]
+        sizes[0] = SMALL + STEP * 13
+        links = [[(block + 1) % count,
+                  *(draw.choice([NO_BLOCK, block]) for _ in range(size // 8 - 10))]
+                 for block, size in enumerate(sizes)]
+        self.assertEqual(set(self.fold(sizes, links, "--max-memory", "10M")), {0})
+
+    @harness.needs_cxx
+    def test_a_ring_of_many_first_words_costs_no_class_its_name(self):
+        alone, beside = (leaked_groups(leaks(self.start(cxx_service("-s"), scenario)))
+                         for scenario in ("cycles", "ring-of-keys"))
+        self.assertIn((alone[0]["id"], alone[0]["name"]),
+                      [(group["id"], group["name"]) for group in beside])

@@ -102,12 +102,30 @@ static NOINLINE void stale_padding()
 		memcpy(&node._M_node->_M_color + 1, &high_half, sizeof(high_half));
 }
 
+/* More blocks than plumber ever probes for a class, each with its own pointer into the program. */
+static NOINLINE void ring_of_keys()
+{
+	struct Node {
+		const long *key;
+		Node *next;
+	};
+	static const long keys[70000] = { 1 };
+	Node *const last = new Node{ keys, nullptr };
+
+	last->next = last;
+	for (const long &key : keys)
+		last->next = new Node{ &key, last->next };
+	cycles();
+}
+
 int main(int /*argc*/, char **argv)
 {
 	truth_init();
 	REQUIRE(argv[1]);
 	if (strcmp(argv[1], "cycles") == 0)
 		cycles();
+	else if (strcmp(argv[1], "ring-of-keys") == 0)
+		ring_of_keys();
 	else if (strcmp(argv[1], "growing-map") == 0)
 		growing_map();
 	else if (strcmp(argv[1], "stale-padding") == 0)

@@ -1,7 +1,7 @@
 /*
  * tangles FILE loses blocks that point to each other as the file says. That holds 32-bit numbers:
  * how many blocks there are, and then for each its size, how many links it has, and their targets.
- * A block's name is its number.
+ * A block's name is its number, and a link to no block is null.
  */
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -39,7 +39,8 @@ static void set_up(void)
 	record = plan + 1;
 	for (uint32_t i = 0; i < *plan; i++, record += 2 + record[1])
 		for (uint32_t link = 0; link < record[1]; link++)
-			blocks[i][FIRST_LINK + link] = blocks[record[2 + link]];
+			if (record[2 + link] < *plan)
+				blocks[i][FIRST_LINK + link] = blocks[record[2 + link]];
 	REQUIRE(munmap(blocks, *plan * sizeof(*blocks)) == 0);
 }
 
