@@ -101,7 +101,7 @@ static void parse_detail(struct process *process, const char *line, struct mappi
 		total = &process->transparent_huge;
 	if (total)
 		*total += strtoull(value, NULL, 10) * KIB;
-	if (total == &mapping->swapped_bytes)
+	if (has_key(line, length, "Swap:"))
 		mapping->private_bytes += mapping->swapped_bytes;
 }
 
