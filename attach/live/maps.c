@@ -79,30 +79,33 @@ static bool has_key(const char *line, size_t length, const char *key)
 	return length == strlen(key) && memcmp(line, key, length) == 0;
 }
 
+static uint64_t parse_size(const char *value)
+{
+	return strtoull(value, NULL, 10) * KIB;
+}
+
 /* There are some 25 lines for each mapping, and most are of no use. */
 static void parse_detail(struct process *process, const char *line, struct mapping *mapping)
 {
 	const char *value = strchrnul(line, ' ');
 	const size_t length = (size_t)(value - line);
-	uint64_t *total = NULL;
 
-	if (has_key(line, length, "VmFlags:"))
+	if (has_key(line, length, "VmFlags:")) {
 		parse_flags(value, mapping);
-	else if (has_key(line, length, "Rss:"))
-		total = &mapping->resident_bytes;
-	else if (has_key(line, length, "Swap:"))
-		total = &mapping->swapped_bytes;
-	else if (has_key(line, length, "Anonymous:") || has_key(line, length, "Shared_Hugetlb:") ||
-		 has_key(line, length, "Private_Hugetlb:"))
-		total = &mapping->private_bytes;
-	else if (has_key(line, length, "AnonHugePages:") ||
-		 has_key(line, length, "ShmemPmdMapped:") ||
-		 has_key(line, length, "FilePmdMapped:"))
-		total = &process->transparent_huge;
-	if (total)
-		*total += strtoull(value, NULL, 10) * KIB;
-	if (has_key(line, length, "Swap:"))
+	} else if (has_key(line, length, "Rss:")) {
+		mapping->resident_bytes = parse_size(value);
+	} else if (has_key(line, length, "Swap:")) {
+		mapping->swapped_bytes = parse_size(value);
 		mapping->private_bytes += mapping->swapped_bytes;
+	} else if (has_key(line, length, "Anonymous:") ||
+		   has_key(line, length, "Shared_Hugetlb:") ||
+		   has_key(line, length, "Private_Hugetlb:")) {
+		mapping->private_bytes += parse_size(value);
+	} else if (has_key(line, length, "AnonHugePages:") ||
+		   has_key(line, length, "ShmemPmdMapped:") ||
+		   has_key(line, length, "FilePmdMapped:")) {
+		process->transparent_huge += parse_size(value);
+	}
 }
 
 static void inherit_details(mapping_vec *mappings, const mapping_vec *earlier)
