@@ -8,6 +8,7 @@
 #include "attach/base/units.h"
 #include "attach/core/core.h"
 #include "cli/meter.h"
+#include "cli/output.h"
 
 bool job_wants_color(const struct options *options, FILE *out)
 {
@@ -68,8 +69,8 @@ static struct plumber_error *open_output(struct job *job)
 		job->out = stdout;
 		return NULL;
 	}
-	TRY(outfile_open(&job->file, options->output,
-			 options_show_contents(options) && !options->dump_blocks));
+	TRY(output_open(&job->file, options->output,
+			options_show_contents(options) && !options->dump_blocks));
 	job->out = fdopen(fcntl(job->file.fd, F_DUPFD_CLOEXEC, 0), "w");
 	return job->out ? NULL : error_writing(options->output, errno);
 }

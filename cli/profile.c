@@ -4,6 +4,7 @@
 
 #include "attach/base/escape.h"
 #include "attach/base/units.h"
+#include "cli/output.h"
 #include "cli/report/calls.h"
 #include "cli/report/html/flame.h"
 #include "cli/tracing/signals.h"
@@ -76,7 +77,7 @@ static struct plumber_error *exports_open(struct exports *exports,
 		if (!paths[i])
 			continue;
 		exports->of[i].path = paths[i];
-		TRY(outfile_open(&exports->of[i].file, paths[i], false));
+		TRY(output_open(&exports->of[i].file, paths[i], false));
 	}
 	return NULL;
 }

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 
+#include "cli/output.h"
 #include "cli/report/html/flame.h"
 
 enum flame_column {
@@ -39,7 +40,7 @@ static struct plumber_error *open_file(struct extra_file *extra, const char *pat
 {
 	if (!path)
 		return NULL;
-	TRY(outfile_open(&extra->file, path, secret));
+	TRY(output_open(&extra->file, path, secret));
 	extra->out = fdopen(fcntl(extra->file.fd, F_DUPFD_CLOEXEC, 0), "w");
 	return extra->out ? NULL : error_writing(path, errno);
 }

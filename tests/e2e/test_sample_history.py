@@ -67,6 +67,41 @@ class Appending(sampling.TestCase):
                 "write_failed", "sample", *self.shop.source, "--prometheus", self.history))
             self.assertEqual(self.history.read_bytes(), content)
 
+    def test_no_output_replaces_a_history(self):
+        self.sample(*self.shop.source)
+        line = self.history.read_bytes()
+        watch = ["--for", "10ms"]
+        for command in (["sample", "-o"], ["leaks", "-o"], ["owners", "-o"], ["snapshot", "-o"],
+                        ["report", "-o"], ["trace", *watch, "--pprof"],
+                        ["profile", *watch, "--folded"]):
+            with self.subTest(command[0]):
+                self.assertIn("is a history", plumber(
+                    *command, self.history, *self.shop.source,
+                    *["--json"] * (command[0] == "sample"), status=2).stderr)
+                self.assertEqual(self.history.read_bytes(), line)
+
+    def test_a_history_is_known_however_it_was_saved(self):
+        self.sample(*self.shop.source)
+        line = self.history.read_bytes()
+        self.history.unlink()
+        self.sample("--pidfile", self.directory / "absent.pid", status=2)
+        for content in (self.history.read_bytes(), b"\xef\xbb\xbf" + line, line[100:] + line,
+                        gzip.compress(line), line.decode().encode("utf-16")):
+            with self.subTest(content[:20]):
+                self.history.write_bytes(content)
+                self.assert_refused("write_failed", *self.shop.source, "-o", self.history)
+                self.assertEqual(self.history.read_bytes(), content)
+
+    def test_a_report_is_no_history(self):
+        report = self.directory / "report"
+        for command, status in (["leaks", "--json"], 1), (["sample", "--json"], 0), (["report"], 0):
+            plumber(*command, *self.shop.source, "-o", report, status=status)
+            plumber("owners", *self.shop.source, "--json", "-o", report, status=0)
+            self.assertEqual(json.loads(report.read_text())["schema"], "plumber.owners/1")
+        compact = json.loads(plumber("leaks", "--json", *self.shop.source, status=1).stdout)
+        report.write_text(json.dumps(compact, separators=(",", ":")))
+        plumber("leaks", *self.shop.source, "-o", report, status=1)
+
     def test_contents_are_for_the_owner_alone(self):
         def mode():
             return stat.S_IMODE(self.history.stat().st_mode)

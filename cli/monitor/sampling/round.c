@@ -8,6 +8,7 @@
 #include "cli/monitor/sampling/errand.h"
 #include "cli/monitor/sampling/journal.h"
 #include "cli/monitor/sampling/metrics.h"
+#include "cli/output.h"
 #include "cli/report/json_stream.h"
 
 struct round {
@@ -59,7 +60,7 @@ static struct plumber_error *check_outputs(const struct options *options)
 	if (metrics.replaces)
 		TRY(journal_check_room(metrics.fd, options->prometheus));
 	if (options->output && !journal_is_fifo(options->output))
-		TRY(outfile_open(&report, options->output, false));
+		TRY(output_open(&report, options->output, false));
 	if (report.replaces)
 		TRY(journal_check_room(report.fd, options->output));
 	if (options->json && !options->output)
