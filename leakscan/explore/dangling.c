@@ -9,13 +9,16 @@
 #define LINK_AREA (4 * WORD)
 /* Each takes a system call. */
 #define SIZE_READ_LIMIT 100000
-#define BELOW_MAPPINGS (16 * GIB)
+#define MAPPING_REACH (16 * GIB)
+/* Unless it is asked to, the kernel maps nothing below this in any layout. */
+#define LOWEST_MAPPED_BLOCK (1024 * GIB)
 #define PREFETCH_DISTANCE 32
 
 struct hunt {
 	struct plumber_scan *scan;
 	struct dangling *dangling;
 	range_vec spare;
+	range_vec near_mappings; /* registers are not sieved, and so hold any number */
 	uint64_t header; /* of a block that has a mapping to itself; 0 if none would have one */
 	uint32_t near, size_reads;
 	uint32_t counted_cell; /* the last whose dangling pointers were counted */
@@ -30,9 +33,9 @@ struct range dangling_sought(const struct plumber_target *target)
 	vec_for_each(mapping, &target->mappings) {
 		if (mapping->range.start < ADDRESS_LIMIT / 4 * 3)
 			continue;
-		if (sought.end && mapping->range.start - sought.end > BELOW_MAPPINGS)
+		if (sought.end && mapping->range.start - sought.end > MAPPING_REACH)
 			break;
-		sought.start = sought.start ?: mapping->range.start - BELOW_MAPPINGS;
+		sought.start = sought.start ?: mapping->range.start - MAPPING_REACH;
 		sought.end = mapping->range.end;
 	}
 	return sought;
@@ -41,6 +44,7 @@ struct range dangling_sought(const struct plumber_target *target)
 static bool was_mapped_block(const struct hunt *hunt, uint64_t address)
 {
 	return hunt->header && address % PAGE == hunt->header &&
+	       ranges_have(&hunt->near_mappings, address) &&
 	       !mappings_find(&hunt->scan->target->mappings, address);
 }
 
@@ -196,6 +200,13 @@ static struct plumber_error *prepare(struct hunt *hunt)
 		vec_for_each(spare, &arena->spare)
 			TRY(ranges_add(&hunt->spare, *spare));
 	ranges_normalise(&hunt->spare);
+	vec_for_each(mapping, &hunt->scan->target->mappings)
+		if (mapping->range.start >= LOWEST_MAPPED_BLOCK &&
+		    mapping->range.end <= ADDRESS_LIMIT)
+			TRY(ranges_add(&hunt->near_mappings,
+				       (struct range){ mapping->range.start - MAPPING_REACH,
+						       mapping->range.end + MAPPING_REACH }));
+	ranges_normalise(&hunt->near_mappings);
 	vec_for_each(region, &heap->cells.regions)
 		hunt->header = max_u64(hunt->header, region->header);
 	return NULL;
@@ -204,6 +215,7 @@ static struct plumber_error *prepare(struct hunt *hunt)
 static void hunt_free(struct hunt *hunt)
 {
 	vec_free(&hunt->spare);
+	vec_free(&hunt->near_mappings);
 }
 
 struct plumber_error *dangling_find(struct plumber_scan *scan, uint64_t limit,

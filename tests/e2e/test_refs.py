@@ -241,6 +241,14 @@ class Merged(referring.TestCase):
                          if "-s" not in harness.LIBC_LDFLAGS else "into a free block")
         self.assertRegex(text, r"dismissed \d+ left behind by malloc")
 
+    def test_numbers_in_registers_are_no_mapped_blocks(self):
+        target = self.scene("lookalikes")
+        for source in self.live_and_saved(target):
+            found = report("refs", "--dangling", "--all", *source)["references"]
+            held = [each for each in found if each["from"]["area"] == "register"]
+            self.assertEqual({each["value"] for each in held if "unmapped" in each["doubts"]},
+                             {hex(target.facts["mapped"])})
+
 
 @harness.libc_independent
 class WhyFromBothEnds(referring.TestCase):

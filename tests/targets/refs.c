@@ -164,6 +164,33 @@ static void merged(void)
 	free(mapped);
 }
 
+/* All end as a mapped block's address does. The first is the head of a va_list. */
+static void hold_lookalikes(void)
+{
+	void *mapped = truth_reveal(handed[0]);
+	const uintptr_t words[] = { 0x3000000010, 0x10010, 0x600000000010, (uintptr_t)mapped };
+
+	note("mapped", mapped);
+	free(mapped);
+	__asm__ volatile("movdqu (%[words]), %%xmm1\n\t"
+			 "movdqu 16(%[words]), %%xmm2\n\t"
+			 "movl $1, %[parked]\n"
+			 "1:\tmov %[pause], %%eax\n\t"
+			 "syscall\n\t"
+			 "jmp 1b"
+			 : [parked] "=m"(truth_parked)
+			 : [words] "r"(words), [pause] "i"(SYS_pause)
+			 : "rax", "rcx", "r11", "xmm1", "xmm2", "memory");
+}
+
+static void lookalikes(void)
+{
+	alloc_kept(SMALL);
+	/* A thread's own arena could have room for it. */
+	handed[0] = truth_hide(malloc(MMAPPED));
+	truth_start_thread(hold_lookalikes);
+}
+
 /* Its pointer is where glibc's rounding could be. */
 struct timer {
 	long due;
@@ -306,7 +333,7 @@ int main(int argc, char **argv)
 	static const struct scenario scenarios[] = {
 		{ "web", web },		{ "unmapped", unmapped },   { "overrun", overrun },
 		{ "freed", freed },	{ "merged", merged },	    { "declared", declared },
-		{ "threads", threads }, { "random", random_graph },
+		{ "threads", threads }, { "random", random_graph }, { "lookalikes", lookalikes },
 	};
 
 	scenario_run(argv, scenarios, COUNT_OF(scenarios), obey);
