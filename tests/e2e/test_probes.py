@@ -3,6 +3,8 @@
 import os
 import random
 import re
+import shlex
+import shutil
 import signal
 import subprocess
 import time
@@ -10,6 +12,7 @@ import unittest
 from pathlib import Path
 
 import harness
+import isolation
 import profiling
 import tracing
 
@@ -39,6 +42,11 @@ def count_links(pid):
     return len(re.findall("bpf.link", listing.stdout))
 
 
+def links_are_gone(pid):
+    """A link outlives its descriptor, until the thread that closes it has ended."""
+    return not count_links(pid) and harness.proc_fields(pid)["Threads"] == "1"
+
+
 def alterations_at_ctrl_z(plumber, target):
     """plumber must have a process group of its own, or the kernel ignores the signal."""
     assert altered_code(target.pid)
@@ -55,11 +63,20 @@ def alterations_at_ctrl_z(plumber, target):
 @harness.libc_independent
 @harness.any_allocator
 class Calls(tracing.TraceCase):
-    def watch(self, *commands, options=()):
-        target = self.start(harness.build("probed.cc", "-w"))
+    def start_on_copies(self, program):
+        """Probes belong to a file, so one that no other test shares has only this test's."""
+        if isolation.obstacle():
+            self.skipTest(f"cannot use namespaces: {isolation.obstacle()}")
+        steps = [["mount", "--bind", shutil.copy(path, self.scratch()), path]
+                 for path in {path for path, _, _ in code_of(self.start(program).pid)}]
+        return self.start("unshare", "--mount", "sh", "-ec",
+                          "; ".join(map(shlex.join, [*steps, ["exec", str(program)]])))
+
+    def watch(self, *commands, options=(), start=None):
+        target = (start or self.start)(harness.build("probed.cc", "-w"))
         tracer = self.begin(*target.source, "--json", *NO_LIMIT, *options)
         # A child would inherit the breakpoints of the links that measured the rate.
-        harness.wait_until(lambda: "fork" not in commands or not count_links(tracer.pid),
+        harness.wait_until(lambda: "fork" not in commands or links_are_gone(tracer.pid),
                            "the rate has been measured")
         for command in commands:
             target.send(command)
@@ -99,7 +116,7 @@ class Calls(tracing.TraceCase):
         self.assertEqual(tracing.named(tracing.lost_stacks(report), "probed.cc"), {"newborn"})
 
     def test_a_child_is_neither_seen_nor_slowed(self):
-        facts, report = self.watch("fork")
+        facts, report = self.watch("fork", start=self.start_on_copies)
         self.assertEqual(facts["in_parent"], BREAKPOINT)
         self.assertNotEqual(facts["in_child"], BREAKPOINT)
         self.assertEqual(report["watch"]["allocations"], 0)
