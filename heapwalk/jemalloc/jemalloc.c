@@ -7,7 +7,7 @@
 
 /* It has at least this much of each, which rules out nearly every other module. */
 #define LEAST_TLS KIB
-#define LEAST_DATA (256 * KIB)
+#define LEAST_DATA (96 * KIB) /* the table of arenas, and the smallest root of a tree */
 /* More than this is searched only on further evidence. */
 #define MUCH_DATA (16 * MIB)
 

@@ -101,7 +101,9 @@ class Configured:
 
 CONFIGURED = [
     Configured("as-in-redis", "--with-lg-quantum=3 --disable-cache-oblivious"),
-    Configured("large-pages", "--with-lg-page=16 --disable-initial-exec-tls --disable-stats"),
+    # Left to itself, configure takes the width of addresses from the processor.
+    *(Configured(f"large-pages-{bits}-bits", f"--with-lg-page=16 --with-lg-vaddr={bits} "
+                 "--disable-initial-exec-tls --disable-stats") for bits in (48, 57)),
 ]
 
 BUILDS = [
