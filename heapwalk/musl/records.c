@@ -36,11 +36,18 @@ static bool record_is_sound(const struct record *record)
 			     : size <= PAGE / 2;
 }
 
+static bool is_just_begun(const struct reading *reading, const struct group *group)
+{
+	return group->free_slots == bit_mask(group->slots) - 2 && group->size_class < CLASS_COUNT &&
+	       reading->context.groups_with_room[group->size_class] ==
+		       group_record(reading->musl, group);
+}
+
 static struct plumber_error *add_group(struct reading *reading, const struct record *record,
 				       uint32_t number)
 {
 	struct musl *musl = reading->musl;
-	const struct group group = {
+	struct group group = {
 		.address = record->group,
 		.record = number,
 		.free_slots = record->available | record->freed,
@@ -56,6 +63,7 @@ static struct plumber_error *add_group(struct reading *reading, const struct rec
 		reading->unsound++;
 		return group_report(musl, &group, group_record(musl, &group));
 	}
+	group.just_begun = is_just_begun(reading, &group);
 	if (group.size_class < CLASS_COUNT && group.home != HOME_DONATED)
 		reading->slots_by_class[group.size_class] += group.slots;
 	musl->groups[musl->group_count++] = group;

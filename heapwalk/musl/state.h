@@ -22,6 +22,7 @@ struct group {
 	uint32_t pages;
 	uint8_t size_class, slots;
 	uint8_t home;
+	bool just_begun; /* it is next to serve its class, and only its first slot is taken */
 };
 
 /* A block in use, or as much as is known of it. */
@@ -101,11 +102,13 @@ static inline bool musl_in_hand(const struct musl *musl, struct range range)
 	return keys_within(&musl->busy.in_flight, range);
 }
 
+/* Having taken a new group's first slot, malloc forgets the group for a few instructions. */
 static inline bool group_in_hand(const struct musl *musl, const struct group *group)
 {
 	const uint64_t record = group_record(musl, group);
 
-	return musl_in_hand(musl, (struct range){ record, record + sizeof(struct record) });
+	return (group->just_begun && musl->busy.at_work) ||
+	       musl_in_hand(musl, (struct range){ record, record + sizeof(struct record) });
 }
 
 static inline struct plumber_error *musl_report_metadata(struct musl *musl, uint64_t address)

@@ -151,6 +151,16 @@ class Stepped(BusyCase):
     def test_small_blocks(self):
         self.check(40)
 
+    @harness.only_with("musl")
+    def test_blocks_that_need_a_new_group(self):
+        for size, count in (40, 10), (1000, 4), (9000, 3):
+            with self.subTest(size=size, count=count):
+                target = self.start(harness.build("stepped.c"), str(size), str(count))
+                self.scans = []
+                for _ in holding.steps(target):
+                    self.scan(target.source, "leaks")
+                self.assertGreater(len(self.scans), 30)
+
 
 class Frozen(BusyCase):
     """Here plumber cannot let a thread run on, so it may be incomplete. It may not be wrong."""

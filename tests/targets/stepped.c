@@ -1,14 +1,18 @@
 /*
  * `stepped SIZE`: loses nothing, and makes one of each call to the allocator between two traps, so
  * that a tracer can step through them. The allocator has by then cached some blocks of that size.
+ *
+ * `stepped SIZE COUNT`: has COUNT blocks, and asks for one more between the traps.
  */
 #include "tests/targets/scenario.h"
 
 enum {
-	WARM_UP_ROUNDS = 3
+	WARM_UP_ROUNDS = 3,
+	MOST_HELD = 64
 };
 
-static size_t size;
+static size_t size, count;
+static void *volatile held[MOST_HELD + 1];
 static void **volatile blocks[3];
 
 /* The first block has the only pointer to a child, which shows if that block is taken for free. */
@@ -40,9 +44,24 @@ static void obey(const char *command)
 	__asm__ volatile("int3");
 }
 
+static void fill(void)
+{
+	for (size_t i = 0; i < count; i++)
+		held[i] = malloc(size);
+}
+
+static void grow(const char *command)
+{
+	__asm__ volatile("int3");
+	held[count] = malloc(size);
+	__asm__ volatile("int3");
+}
+
 int main(int argc, char **argv)
 {
-	REQUIRE(argc == 2);
+	REQUIRE(argc == 2 || argc == 3);
 	size = strtoul(argv[1], NULL, 10);
-	truth_serve(warm_up, obey);
+	count = argc == 3 ? strtoul(argv[2], NULL, 10) : 0;
+	REQUIRE(count <= MOST_HELD);
+	truth_serve(count ? fill : warm_up, count ? grow : obey);
 }
