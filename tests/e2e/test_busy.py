@@ -151,8 +151,12 @@ class Stepped(BusyCase):
     def test_small_blocks(self):
         self.check(40)
 
-    @harness.only_with("musl")
-    def test_blocks_that_need_a_new_group(self):
+
+@harness.only_with("musl")
+class SteppedIntoANewGroup(BusyCase):
+    timeout = 300
+
+    def test_its_first_block_is_no_leak(self):
         for size, count in (40, 10), (1000, 4), (9000, 3):
             with self.subTest(size=size, count=count):
                 target = self.start(harness.build("stepped.c"), str(size), str(count))
